@@ -1,0 +1,1 @@
+"""Pictures: reading, resizing and features."""
