@@ -26,3 +26,5 @@ from .tasks.search import fit_detector as fit_detector
 from .training.em import FitResult as FitResult
 from .training.em import em_step as em_step
 from .training.em import fit as fit
+from .training.em import fit_each as fit_each
+from .stacking import unstack as unstack

@@ -1,0 +1,258 @@
+"""A data set on the host: examples in any of the usual layouts, read and checked once."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from ..example import Example
+from ..numerics import float_type
+from .layouts import NAMES, check_lengths, holds_examples, is_stack, is_table, to_array
+
+
+class Annotations(TypedDict, total=False):
+    """What may accompany a data set. `mask`, `inputs` and `states` are laid out as the data is.
+
+    Attributes:
+        lengths: The length of each sequence in a padded `(N, T, D)` or a joined `(sum T, D)` array.
+        mask: False at padding, and at sites to be ignored.
+        inputs: Covariates at each site, for regression emissions and input-driven chains.
+        states: The known state at each site, or -1.
+        weights: How many times each example counts in training.
+    """
+
+    lengths: Any
+    mask: Any
+    inputs: Any
+    states: Any
+    weights: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Checked examples, each without padding, as NumPy arrays.
+
+    Attributes:
+        ndim: The number of axes of sites: 1 for sequences, 2 for lattices.
+        indexes: Each example's pandas index, if the data came with them.
+        stacked: Whether the data came as one array of equal examples, as results then should.
+    """
+
+    examples: list[Example]
+    ndim: int
+    indexes: list[Any] | None = None
+    stacked: bool = False
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def name(self, index: int) -> str:
+        """How an error refers to an example."""
+        return f"{NAMES[self.ndim].capitalize()} {index}"
+
+    def total_sites(self) -> float:
+        """The number of observations, each counted by its example's weight."""
+        return float(
+            sum(
+                (math.prod(e.x.shape[:-1]) if e.mask is None else e.mask.sum())
+                * (1 if e.weight is None else float(e.weight))
+                for e in self.examples
+            )
+        )
+
+    def thinned(self, sites: int) -> list[Example]:
+        """Evenly spread examples that hold about `sites` sites, or all of them."""
+        total = sum(example.x.size for example in self.examples) // self.examples[0].x.shape[-1]
+        counted = [e for e in self.examples if e.weight is None or e.weight > 0]
+        return counted[:: max(total // sites, 1)]
+
+    def groups(self) -> list[range]:
+        """Runs of examples that are cheap to join and check together."""
+        size = max(2**20 * len(self) // sum(example.x.size for example in self.examples), 1)
+        return [range(start, min(start + size, len(self))) for start in range(0, len(self), size)]
+
+    def check_sizes(self, least: tuple[int, ...]) -> None:
+        """Raise, naming the example, if any is smaller than `least`."""
+        for index, example in enumerate(self.examples if max(least) > 1 else []):
+            if fault := size_fault(example.x.shape[:-1], least):
+                raise ValueError(f"{self.name(index)} has {fault}.")
+
+    def check(self, fault: Callable[[Example], str | None]) -> None:
+        """Raise, naming the example, if `fault` finds one in the rows of any."""
+        for group in self.groups():
+            if fault(join([self.examples[index] for index in group])) is None:
+                continue
+            for index in group:
+                if found := fault(join([self.examples[index]])):
+                    raise ValueError(f"{self.name(index)} has {found}.")
+
+
+def size_fault(sites: tuple[int, ...], least: tuple[int, ...]) -> str | None:
+    """Why an example of this size is too small for a model's chains, as a phrase; or None."""
+    if all(size >= need for size, need in zip(sites, least, strict=True)):
+        return None
+    given, needed = (" x ".join(map(str, shape)) for shape in (sites, least))
+    return (
+        f"size {given}, but the model needs at least {needed} to reach its last state; use "
+        'fewer states, skips or end="any"'
+    )
+
+
+def join(examples: list[Example]) -> Example:
+    """One row for each unmasked site of the examples."""
+
+    def rows(field: str) -> np.ndarray | None:
+        if getattr(examples[0], field) is None:
+            return None
+        ndim = examples[0].x.ndim - 1
+        parts = [getattr(example, field) for example in examples]
+        if examples[0].mask is not None:
+            parts = [part[example.mask] for part, example in zip(parts, examples, strict=True)]
+        elif ndim > 1:
+            parts = [part.reshape(-1, *part.shape[ndim:]) for part in parts]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    return Example(rows("x"), None, rows("inputs"), rows("states"))
+
+
+def read_dataset(
+    data: Any, ndim: int, features: int | None = None, **annotations: Unpack[Annotations]
+) -> Dataset:
+    """Split `data` into examples with `ndim` axes of sites, and check all that any model needs."""
+    if unknown := set(annotations) - set(Annotations.__annotations__):
+        raise TypeError(f"Unexpected argument {', '.join(map(repr, sorted(unknown)))}.")
+    if isinstance(data, Dataset):
+        return data
+    split, indexes, stacked = _splitter(data, ndim, features, annotations.get("lengths"))
+    columns = {"x": split(data, "the data")}
+    count = len(columns["x"])
+    if count == 0:
+        raise ValueError(f"The data holds no {NAMES[ndim]}s.")
+    for field in ("mask", "inputs", "states"):
+        if (values := annotations.get(field)) is not None:
+            columns[field] = split(values, f"`{field}`")
+            if len(columns[field]) != count:
+                raise ValueError(f"Got `{field}` for {len(columns[field])} of {count} examples.")
+    dtype = float_type(np.result_type(*{x.dtype for x in columns["x"]}))
+    if annotations.get("weights") is not None:
+        columns["weight"] = list(_check_weights(annotations.get("weights"), count).astype(dtype))
+    dataset = Dataset([], ndim, indexes, stacked and "mask" not in columns)
+    for index, values in enumerate(zip(*columns.values(), strict=True)):
+        try:
+            example = _tidy(Example(**dict(zip(columns, values, strict=True))), ndim, dtype)
+            _check_columns(example, dataset.examples[0] if index else example, features)
+        except _Fault as fault:
+            raise ValueError(f"{dataset.name(index)} {fault}.") from None
+        dataset.examples.append(example)
+    dataset.check(_non_finite)
+    return dataset
+
+
+class _Fault(Exception):
+    """What is wrong with one example, to follow its name."""
+
+
+def _splitter(
+    data: Any, ndim: int, features: int | None, lengths: Any
+) -> tuple[Callable[[Any, str], list[Any]], list[Any] | None, bool]:
+    """A function that splits anything laid out as `data` is; the pandas indexes; whether stacked."""
+    if lengths is not None and ndim != 1:
+        raise ValueError("`lengths` is for sequences; give padded lattices a `mask`.")
+    if lengths is None and holds_examples(data, ndim, features):
+        indexes = [item.index for item in data] if all(map(is_table, data)) else None
+
+        def each(items: Any, what: str) -> list[np.ndarray]:
+            return [to_array(item, f"Item {n} of {what}") for n, item in enumerate(items)]
+
+        return each, indexes, False
+    shape = to_array(data, "The data").shape
+    if lengths is None:
+        if is_stack(shape, ndim, features):
+            return lambda values, what: list(to_array(values, what)), None, True
+        indexes = [data.index] if is_table(data) else None
+        return lambda values, what: [to_array(values, what)], indexes, indexes is None
+    if len(shape) == 3 or (len(shape) == 2 and features == 1 and shape[1] > 1):
+        lengths = check_lengths(lengths, shape[0], shape[1])
+
+        def trim(values: Any, what: str) -> list[np.ndarray]:
+            return [row[:n] for row, n in zip(to_array(values, what), lengths, strict=False)]
+
+        return trim, None, False
+    ends = np.cumsum(check_lengths(lengths, shape[0] if shape else 0, None))
+    cuts = [slice(*span) for span in itertools.pairwise([0, *ends])]
+
+    def cut(values: Any, what: str) -> list[np.ndarray]:
+        joined = to_array(values, what)
+        if len(joined) != shape[0]:
+            raise ValueError(f"{what} has {len(joined)} rows, but the data has {shape[0]}.")
+        return [joined[part] for part in cuts]
+
+    return cut, [data.index[part] for part in cuts] if is_table(data) else None, False
+
+
+def _check_weights(weights: Any, count: int) -> np.ndarray:
+    weights = to_array(weights, "`weights`")
+    if weights.shape != (count,):
+        raise ValueError(f"Expected one weight for each of {count} examples, not {weights.shape}.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+        raise ValueError("`weights` must be finite, zero or more, and not all zero.")
+    return weights
+
+
+def _tidy(example: Example, ndim: int, dtype: np.dtype) -> Example:
+    """The example with axes of features, the working types, and no padding."""
+    x, mask, inputs, states, weight = example
+    if x.ndim not in (ndim, ndim + 1):
+        raise _Fault(f"has shape {x.shape}, not {'(T, D)' if ndim == 1 else '(H, W, D)'}")
+    if x.size == 0:
+        raise _Fault(f"is empty (shape {x.shape})")
+    sites = x.shape[:ndim]
+    if x.dtype != dtype:
+        with np.errstate(over="ignore"):  # Too large a value is reported as infinite.
+            x = x.astype(dtype)
+    x = x if x.ndim > ndim else x[..., None]
+    if inputs is not None:
+        inputs = (inputs if inputs.ndim > ndim else inputs[..., None]).astype(dtype, copy=False)
+        _check_sites("inputs", inputs.shape[:-1], sites)
+    if states is not None:
+        _check_sites("states", states.shape, sites if ndim == 1 else (*sites, 2))
+        states = np.where(np.isnan(states), -1, states)
+        if (states != np.round(states)).any():
+            raise _Fault("has known `states` that are not whole numbers")
+        states = np.clip(states, -2, 2**30).astype(np.int32)
+    if mask is None:
+        return Example(x, mask, inputs, states, weight)
+    _check_sites("mask", mask.shape, sites)
+    mask = mask.astype(bool)
+    if not mask.any():
+        raise _Fault("is empty: its mask is False everywhere")
+    used = tuple(slice(indices.max() + 1) for indices in np.nonzero(mask))
+    kept = (None if part is None else part[used] for part in (x, mask, inputs, states))
+    return Example(*kept, weight)
+
+
+def _check_sites(field: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    if shape != expected:
+        raise _Fault(f"needs `{field}` for sites of shape {expected}, but has them for {shape}")
+
+
+def _check_columns(example: Example, first: Example, features: int | None) -> None:
+    expected = features or first.x.shape[-1]
+    if example.x.shape[-1] != expected:
+        owner = "the model" if features else "the first"
+        raise _Fault(f"has {example.x.shape[-1]} features, but {owner} has {expected}")
+    if example.inputs is not None and example.inputs.shape[-1] != first.inputs.shape[-1]:
+        raise _Fault(
+            f"has {example.inputs.shape[-1]} inputs, but the first has {first.inputs.shape[-1]}"
+        )
+
+
+def _non_finite(rows: Example) -> str | None:
+    if np.isinf(rows.x).any():
+        return f"a value that is infinite in {rows.x.dtype}; mark missing values with NaN"
+    if rows.inputs is not None and not np.isfinite(rows.inputs).all():
+        return "`inputs` that are NaN or infinite"
+    return None

@@ -1,0 +1,40 @@
+"""The smallest variance that a fit may give each feature."""
+
+import numpy as np
+from jaxtyping import Float
+
+_SAMPLE = 4096
+_FEW = 8
+
+
+def variance_floor(
+    x: Float[np.ndarray, "observations features"], fraction: float | None = None
+) -> Float[np.ndarray, " features"]:
+    """A floor that follows each feature's units: `fraction` of its variance, or found from `x`.
+
+    A fixed fraction would blur narrow states that lie far apart. So by default the floor is the
+    square of the narrowest span of a few neighbouring values, ties aside, and at most a
+    thousandth of the variance: no state may be narrower than the data can resolve.
+    """
+    if fraction is not None and not 0 < fraction < np.inf:
+        raise ValueError(f"`variance_floor` must be a positive fraction, not {fraction}.")
+    precision = np.finfo(x.dtype)
+    stride = max(len(x) // _SAMPLE, 1)
+    columns = np.sort(np.ascontiguousarray(x[:: stride | 1].T), axis=1)
+    floors = np.array([_floor_of(column, fraction, float(precision.eps)) for column in columns])
+    return np.clip(floors, float(precision.tiny) * 1e4, precision.max).astype(x.dtype)
+
+
+def _floor_of(ordered: np.ndarray, fraction: float | None, eps: float) -> float:
+    if np.isnan(ordered[-1]):
+        ordered = ordered[~np.isnan(ordered)]
+    if len(ordered) == 0:
+        return 1.0
+    size = float(max(-ordered[0], ordered[-1]))
+    if ordered[0] == ordered[-1]:
+        return (fraction or 1e-6) * (size or 1.0) ** 2
+    floor = (fraction or 1e-3) * float(ordered.var(dtype=np.float64))
+    if fraction is None:
+        spans = np.diff(ordered[::_FEW])
+        floor = min(floor, float(spans[spans > 0].min(initial=np.inf)) ** 2)
+    return max(floor, (2 * eps * size) ** 2)

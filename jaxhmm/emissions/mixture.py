@@ -1,0 +1,225 @@
+"""Mixtures: several components of any family in each state."""
+
+import abc
+import functools
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
+
+from ..constraints import Constraint, Simplex
+from ..numerics import as_float, finite_shift, normalise_counts, safe_divide, safe_log, weighted_log
+from ..parameters import replace
+from ..rules import Rules
+from .base import Emission, Inputs, Observations, Table
+from .clusters import distances, gather, kmeans, standardise
+from .gaussian import CovarianceType, Gaussian
+
+
+class _Mixed(Emission):
+    """Component c of state k is state `k * C + c` of `components`."""
+
+    weights: eqx.AbstractVar[Float[Array, "states components"]]
+    components: eqx.AbstractVar[Emission]
+
+    @abc.abstractmethod
+    def _rebuild(self, weights: Array, components: Any) -> Self: ...
+
+    @abc.abstractmethod
+    def _component_rules(self, rules: Rules) -> Rules: ...
+
+    @property
+    def num_features(self) -> int:
+        return self.components.num_features
+
+    def fault(self, x: np.ndarray, inputs: np.ndarray | None) -> str | None:
+        return self.components.fault(x, inputs)
+
+    def _shares(self, x: Observations, inputs: Inputs) -> tuple[list[Table], Table]:
+        """Each component's density times its weight, over a scale; and the log of that scale."""
+        logs = self.components.log_density(x, inputs).T.reshape(*self.weights.shape, -1)
+        logs = list((logs + safe_log(self.weights)[..., None]).swapaxes(0, 1))
+        shift = finite_shift(functools.reduce(jnp.maximum, logs))
+        return [jnp.exp(log - shift).T for log in logs], shift.T
+
+    def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
+        shares, shift = self._shares(x, inputs)
+        return shift + safe_log(sum(shares))
+
+    def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> PyTree:
+        shares, _ = self._shares(x, inputs)
+        scale = safe_divide(weights, sum(shares))
+        split = jnp.stack([(share * scale).T for share in shares], 1).reshape(-1, len(x))
+        flat = split.sum(1), self.components.statistics(x, split.T, inputs)
+        return jax.tree.map(lambda leaf: leaf.reshape(*self.weights.shape, *leaf.shape[1:]), flat)
+
+    def _pseudo_counts(self, rules: Rules) -> Array:
+        return jnp.where(self.weights > 0, rules.prior.counts, 0)
+
+    def update(self, statistics: PyTree, rules: Rules) -> Self:
+        counts, inner = statistics
+        inner = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), inner)
+        weights = normalise_counts(counts + self._pseudo_counts(rules), self.weights)
+        return self._rebuild(weights, self.components.update(inner, self._component_rules(rules)))
+
+    def log_prior(self, rules: Rules) -> Float[Array, ""]:
+        own = weighted_log(self._pseudo_counts(rules), safe_log(self.weights)).sum()
+        return own + self.components.log_prior(self._component_rules(rules))
+
+    def mean(self, inputs: Array | None = None) -> Float[Array, "states features"]:
+        means = self.components.mean(inputs).reshape(*self.weights.shape, -1)
+        return (self.weights[..., None] * means).sum(1)
+
+    def sample(
+        self, key: PRNGKeyArray, states: Int[Array, " observations"], inputs: Inputs = None
+    ) -> Array:
+        choice_key, key = jax.random.split(key)
+        chosen = jax.random.categorical(choice_key, safe_log(self.weights)[states])
+        return self.components.sample(key, states * self.weights.shape[1] + chosen, inputs)
+
+    def _component_states(self, states: Array) -> Array:
+        count = self.weights.shape[1]
+        return (jnp.asarray(states)[:, None] * count + jnp.arange(count)).ravel()
+
+
+def _reference_components(rules: Rules) -> Any:
+    reference = rules.prior.emission
+    return reference.components if isinstance(reference, _Mixed) else reference
+
+
+class Mixture(_Mixed):
+    """A mixture of any family in each state.
+
+    In `from_data`, `num_components` sets C and `component` the family, which gets the other
+    options.
+
+    Args:
+        weights: `(K, C)`, each row summing to 1.
+        components: An emission with K x C states; component c of state k is its state `k * C + c`.
+    """
+
+    weights: Float[Array, "states components"] = eqx.field(converter=as_float)
+    components: Emission
+
+    def __check_init__(self) -> None:
+        if self.weights.ndim != 2 or self.weights.size != self.components.num_states:
+            raise ValueError(
+                "Mixture: expected `weights` of shape (K, C) and `components` with K x C states, "
+                f"but got {self.weights.shape} and {self.components.num_states}."
+            )
+
+    def constraints(self) -> dict[str, Constraint | None]:
+        return {"weights": Simplex()}
+
+    def _rebuild(self, weights: Array, components: Any) -> Self:
+        return replace(self, weights=weights, components=components)
+
+    def _component_rules(self, rules: Rules) -> Rules:
+        return rules.part("components", emission=_reference_components(rules))
+
+    def take(self, states: Int[Array, " chosen"]) -> Self:
+        components = self.components.take(self._component_states(states))
+        return self._rebuild(jnp.asarray(self.weights)[states], components)
+
+    @classmethod
+    def from_data(
+        cls,
+        x: np.ndarray,
+        labels: np.ndarray,
+        num_states: int,
+        inputs: np.ndarray | None,
+        rng: np.random.Generator,
+        num_components: int = 2,
+        component: type[Emission] = Gaussian,
+        **options: Any,
+    ) -> Self:
+        if num_components < 1:
+            raise ValueError(f"`num_components` must be at least 1, not {num_components}.")
+        rows, used = gather(labels, num_states, max(2**15 // num_states, 64 * num_components))
+        points = standardise(x[rows.ravel()]).reshape(*rows.shape, -1)
+        chosen = distances(points, kmeans(points, used, num_components, rng)[0]).argmin(1)
+        rows, labels = rows[used], (np.arange(num_states)[:, None] * num_components + chosen)[used]
+        size = num_states * num_components
+        counts = 1 + np.bincount(labels, minlength=size).reshape(num_states, -1)
+        picked = None if inputs is None else inputs[rows]
+        components = component.from_data(x[rows], labels, size, picked, rng, **options)
+        return cls((counts / counts.sum(1, keepdims=True)).astype(x.dtype), components)
+
+
+class GaussianMixture(_Mixed):
+    """A mixture of Gaussians in each state. In `from_data`, `num_components` sets C.
+
+    Args:
+        weights: `(K, C)`, each row summing to 1.
+        means: `(K, C, D)`.
+        covariances: `(K, C, D)` for "diag", `(K, C)` for "spherical", `(K, C, D, D)` for "full",
+            and `(K, D, D)` for "tied", where the components of a state share one matrix.
+        covariance_type: Which of those is meant.
+    """
+
+    weights: Float[Array, "states components"]
+    means: Float[Array, "states components features"]
+    covariances: Array
+    covariance_type: str = eqx.field(static=True)
+
+    def __init__(
+        self, weights: Any, means: Any, covariances: Any, covariance_type: CovarianceType = "diag"
+    ) -> None:
+        self.weights, self.means, self.covariances = map(as_float, (weights, means, covariances))
+        self.covariance_type = covariance_type
+        leading = self.weights.shape[: 1 if covariance_type == "tied" else 2]
+        if (
+            self.means.shape[:-1] != self.weights.shape
+            or self.covariances.shape[: len(leading)] != leading
+            or self.weights.ndim != 2
+        ):
+            raise ValueError(
+                "GaussianMixture: expected `weights` (K, C), `means` (K, C, D) and `covariances` "
+                f"for the same states, but got {self.weights.shape}, {self.means.shape} and "
+                f"{self.covariances.shape}."
+            )
+        parts = self.components
+        Gaussian(parts.means, parts.covariances, covariance_type)  # Checks the other sizes.
+
+    @property
+    def components(self) -> Gaussian:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """All the components, as one Gaussian with K x C states."""
+        merge = lambda values: values.reshape(-1, *values.shape[2:])  # noqa: E731
+        tied = self.covariance_type == "tied"
+        return replace(
+            object.__new__(Gaussian),
+            means=merge(self.means),
+            covariances=self.covariances if tied else merge(self.covariances),
+            covariance_type=self.covariance_type,
+        )
+
+    def constraints(self) -> dict[str, Constraint | None]:
+        return {"weights": Simplex(), **self.components.constraints()}
+
+    def _rebuild(self, weights: Array, components: Any) -> Self:
+        means = components.means.reshape(self.means.shape)
+        covariances = components.covariances.reshape(self.covariances.shape)
+        return replace(self, weights=weights, means=means, covariances=covariances)
+
+    def _component_rules(self, rules: Rules) -> Rules:
+        return replace(rules, prior=replace(rules.prior, emission=_reference_components(rules)))
+
+    @classmethod
+    def from_data(
+        cls, *data: Any, covariance_type: CovarianceType = "diag", **options: Any
+    ) -> Self:
+        tied = covariance_type == "tied"
+        mixture = Mixture.from_data(
+            *data, covariance_type="full" if tied else covariance_type, **options
+        )
+        weights, parts = jax.device_get((mixture.weights, mixture.components))
+        means, covariances = (
+            v.reshape(*weights.shape, *v.shape[1:]) for v in (parts.means, parts.covariances)
+        )
+        if tied:
+            covariances = np.einsum("kc,kcij->kij", weights, covariances)
+        return cls(weights, means, covariances, covariance_type)

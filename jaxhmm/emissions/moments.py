@@ -1,0 +1,191 @@
+"""The arithmetic of Gaussians, for independent features and for correlated ones.
+
+Each quantity has a fast form, one product with the terms `[1, x, x²]`, and an exact form from
+differences about each state's mean. The fast form cancels when a mean is many of its own
+deviations from the centre, so it reports whether it is accurate.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from ..numerics import einsum
+from ..strategy import shortcut
+from .base import Expansion, Observations, Table
+
+LOG_TAU = math.log(math.tau)
+
+
+class Moments(NamedTuple):
+    """Weighted sums of 1, of x - mean and of its square, about each state's current mean."""
+
+    count: Array
+    first: Array
+    second: Array
+
+    def about(self, shift: Float[Array, "states features"]) -> "Moments":
+        """The same sums about `mean + shift`."""
+        first = self.first - self.count * shift
+        if self.second.ndim == self.first.ndim:
+            return Moments(self.count, first, self.second - shift * (self.first + first))
+        cross = outer(shift, self.first) + outer(first, shift)
+        return Moments(self.count, first, self.second - cross)
+
+
+def outer(a: Array, b: Array) -> Array:
+    """The outer product on the last axis."""
+    return a[..., :, None] * b[..., None, :]
+
+
+def _is_accurate(cancellation: Array, x: Observations) -> Array:
+    """Whether terms of this size, which must cancel, leave errors near 1e-5 of a log-density."""
+    return (cancellation.max() < max(128 * x.shape[1], 512)) & ~jnp.isnan(x).any()
+
+
+def _centre(means: Array, precisions: Array) -> Array:
+    """The origin of the expansion: nearest to the states that would suffer most from distance."""
+    return lax.stop_gradient((means * precisions).sum(0) / precisions.sum(0))
+
+
+def residuals(x: Observations, mean: Array) -> tuple[Array, Array]:
+    """Which features are present, and their differences from `mean`, zero for the others."""
+    present = ~jnp.isnan(x)
+    return present, jnp.where(present, x - mean, 0)
+
+
+class Independent(NamedTuple):
+    """Gaussians with diagonal covariances."""
+
+    means: Float[Array, "states features"]
+    variances: Float[Array, "states features"]
+
+    def expand(self, x: Observations) -> Expansion:
+        precisions = 1 / self.variances
+        centre, size = _centre(self.means, precisions), x.shape[1]
+        offsets, x = self.means - centre, x - centre
+        distances = (offsets**2 * precisions).sum(1, keepdims=True)
+        constants = -0.5 * (distances + (jnp.log(self.variances) + LOG_TAU).sum(1, keepdims=True))
+        coefficients = jnp.concatenate([offsets * precisions, -0.5 * precisions, constants], 1)
+
+        def statistics(sums: Array) -> Moments:
+            count = jnp.broadcast_to(sums[:, -1:], offsets.shape)
+            return Moments(count, sums[:, :size], sums[:, size:-1]).about(offsets)
+
+        terms = jnp.concatenate([x.T, x.T**2, jnp.ones_like(x.T[:1])]).T
+        return Expansion(terms, coefficients, _is_accurate(distances, x), statistics)
+
+    def log_density(self, x: Observations) -> Table:
+        def by_feature(x: Array, mean: Array, variance: Array) -> Array:
+            present, difference = residuals(x, mean)
+            constant = -0.5 * (jnp.log(variance) + LOG_TAU)
+            return jnp.where(present, constant, 0) - (0.5 / variance) * difference**2
+
+        if x.shape[1] > 8:
+            return lax.map(lambda state: by_feature(x, *state).sum(1), self).T
+        # Written out, a few features fuse into one pass that is as quick as a product.
+        columns = x.T[:, None], self.means.T[..., None], self.variances.T[..., None]
+        return sum(map(by_feature, *columns), jnp.zeros((), x.dtype)).T
+
+    def statistics(self, x: Observations, weights: Table) -> Moments:
+        def of_state(mean: Array, weights: Array) -> Moments:
+            present, difference = residuals(x, mean)
+            parts = present.astype(x.dtype), difference, difference**2
+            return Moments(*(einsum("n,nd->d", weights, part) for part in parts))
+
+        return lax.map(lambda state: of_state(*state), (self.means, weights.T))
+
+    def expansion_pays(self, for_statistics: bool) -> bool:
+        return for_statistics or self.means.shape[1] > 8
+
+
+def whiten(covariances: Array) -> tuple[Array, Array]:
+    """The inverse Cholesky factors and the log-determinants."""
+    factors = jnp.linalg.cholesky(covariances)
+    identity = jnp.broadcast_to(jnp.eye(factors.shape[-1], dtype=factors.dtype), factors.shape)
+    inverses = lax.linalg.triangular_solve(factors, identity, left_side=True, lower=True)
+    return inverses, 2 * jnp.log(jnp.diagonal(factors, axis1=-2, axis2=-1)).sum(-1)
+
+
+def marginal(covariance: Array, present: Array) -> Array:
+    """The covariance of the present features, with the identity in place of the others."""
+    identity = jnp.eye(len(covariance), dtype=covariance.dtype)
+    return jnp.where(outer(present, present), covariance, identity)
+
+
+class Correlated(NamedTuple):
+    """Gaussians with full covariances."""
+
+    means: Float[Array, "states features"]
+    covariances: Float[Array, "states features features"]
+
+    def expand(self, x: Observations) -> Expansion:
+        whiteners, log_determinants = whiten(self.covariances)
+        precisions = einsum("kji,kjl->kil", whiteners, whiteners)
+        centre = _centre(self.means, jnp.diagonal(precisions, axis1=1, axis2=2))
+        offsets, x, size = self.means - centre, x - centre, x.shape[1]
+        slopes = einsum("kij,kj->ki", precisions, offsets)
+        constants = -0.5 * ((slopes * offsets).sum(1) + log_determinants + size * LOG_TAU)
+        curvatures = -0.5 * precisions.reshape(len(offsets), -1)
+        coefficients = jnp.concatenate([slopes, curvatures, constants[:, None]], 1)
+        reach = jnp.sqrt(offsets**2 + jnp.diagonal(self.covariances, axis1=1, axis2=2))
+        cancellation = (jnp.abs(precisions) * outer(reach, reach)).sum((1, 2))
+
+        def statistics(sums: Array) -> Moments:
+            second = sums[:, size:-1].reshape(precisions.shape)
+            return Moments(sums[:, -1:], sums[:, :size], second).about(offsets)
+
+        products = (x.T[:, None] * x.T).reshape(-1, len(x))
+        terms = jnp.concatenate([x.T, products, jnp.ones_like(x.T[:1])]).T
+        return Expansion(terms, coefficients, _is_accurate(cancellation, x), statistics)
+
+    def log_density(self, x: Observations) -> Table:
+        def complete(mean: Array, whitener: Array, log_determinant: Array) -> Array:
+            white = einsum("ij,jn->in", whitener, (x - mean).T)
+            return -0.5 * ((white**2).sum(0) + log_determinant + len(mean) * LOG_TAU)
+
+        def partial(mean: Array, covariance: Array) -> Array:
+            present, difference = residuals(x, mean)
+            whiteners, log_determinants = whiten(marginal(covariance, present))
+            white = einsum("nij,nj->ni", whiteners, difference)
+            return -0.5 * ((white**2).sum(1) + log_determinants + present.sum(1) * LOG_TAU)
+
+        return shortcut(
+            ~jnp.isnan(x).any(),
+            lambda: lax.map(
+                lambda state: complete(*state), (self.means, *whiten(self.covariances))
+            ),
+            lambda: lax.map(jax.checkpoint(lambda state: partial(*state)), self),
+        ).T
+
+    def statistics(self, x: Observations, weights: Table) -> Moments:
+        def sums(difference: Array, weights: Array) -> Moments:
+            weighted = difference.T * weights
+            return Moments(
+                weights.sum()[None], weighted.sum(1), einsum("in,nj->ij", weighted, difference)
+            )
+
+        def partial(mean: Array, covariance: Array, weights: Array) -> Moments:
+            """Missing features enter by their mean and covariance given the present ones."""
+            present, difference = residuals(x, mean)
+            whiteners, _ = whiten(marginal(covariance, present))
+            gains = einsum("nij,njk->nik", whiteners, present[..., None] * covariance)
+            expected = einsum("nik,nij,nj->nk", gains, whiteners, difference)
+            spread = covariance - einsum("nij,nik->njk", gains, gains)
+            spread = einsum("n,nij->ij", weights, spread * outer(~present, ~present))
+            count, first, second = sums(jnp.where(present, difference, expected), weights)
+            return Moments(count, first, second + spread)
+
+        return shortcut(
+            ~jnp.isnan(x).any(),
+            lambda: lax.map(lambda state: sums(x - state[0], state[1]), (self.means, weights.T)),
+            lambda: lax.map(lambda state: partial(*state), (*self, weights.T)),
+        )
+
+    def expansion_pays(self, for_statistics: bool) -> bool:
+        """The expansion writes D² terms an observation, and the differences K x D."""
+        states, size = self.means.shape
+        return size <= 2 * states

@@ -1,0 +1,66 @@
+"""One sequence or lattice, with everything that may come with it."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+
+class Example(NamedTuple):
+    """An observation at each site of a sequence `(T,)` or a lattice `(H, W)`.
+
+    Attributes:
+        x: `(*sites, D)`. NaN marks a missing value.
+        mask: `(*sites,)`, False where there is no observation. The example ends, on each axis,
+            at its last True, so padding changes nothing.
+        inputs: `(*sites, U)`, covariates for the emission or the chain.
+        states: The known state at each site, shaped like `decode`'s result; -1 where unknown.
+        weight: How many times the example counts in training.
+    """
+
+    x: Any
+    mask: Any = None
+    inputs: Any = None
+    states: Any = None
+    weight: Any = None
+
+    def extent(self, axis: int) -> Array | None:
+        """The size on one axis without its padding; None if there is no mask."""
+        if self.mask is None:
+            return None
+        used = jnp.moveaxis(self.mask, axis, 0).reshape(self.mask.shape[axis], -1).any(1)
+        return jnp.where(used, jnp.arange(1, len(used) + 1), 0).max()
+
+    def cleaned(self) -> tuple["Example", Bool[Array, "*sites"]]:
+        """Which sites are observed, and the example with one such site's values at the others.
+
+        Emissions then never see padding or a wholly missing frame, and what they do see lies in
+        their support, so that discarding its density leaves the gradient finite.
+        """
+        observed = ~jnp.isnan(self.x).all(-1)
+        observed = observed if self.mask is None else observed & self.mask
+        first = observed.argmax()
+
+        def fill(values: Float[Array, "*sites columns"], kept: Array) -> Array:
+            filler = values.reshape(-1, values.shape[-1])[first]
+            return jnp.where(kept[..., None], values, jnp.where(observed.any(), filler, 1))
+
+        inputs = self.inputs
+        if inputs is not None and self.mask is not None:
+            inputs = fill(inputs, self.mask | jnp.isfinite(inputs).all(-1))
+        return self._replace(x=fill(self.x, observed), inputs=inputs), observed
+
+
+def restrict(log_emissions: Array, known: Array | None) -> Array:
+    """Rule out, on the last axis, every state but the `known` one, where that is not -1."""
+    if known is None:
+        return log_emissions
+    known = known[..., None]
+    allowed = (known < 0) | (known == jnp.arange(log_emissions.shape[-1]))
+    return jnp.where(allowed, log_emissions, -jnp.inf)
+
+
+def as_rows(values: Any) -> Any:
+    """One row for each site; None stays None."""
+    return None if values is None else values.reshape(-1, values.shape[-1])

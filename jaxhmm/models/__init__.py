@@ -1,0 +1,1 @@
+"""Models of one example: chains and an emission put together."""

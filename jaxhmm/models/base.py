@@ -1,0 +1,235 @@
+"""The model protocol, and the methods that every model gets from it."""
+
+import abc
+import functools
+import math
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import ArrayLike, Float, PRNGKeyArray, PyTree
+
+from ..data.dataset import Dataset, read_dataset, size_fault
+from ..data.layouts import to_array
+from ..emissions.base import Emission
+from ..example import Example, as_rows
+from ..numerics import as_float, is_concrete
+from ..parameters import Parametrised, replace
+from ..rules import Rules
+
+
+class Expectation(NamedTuple):
+    """The result of an E-step on one example.
+
+    Attributes:
+        statistics: For each of the model's parts, by field name, what its `update` needs.
+        warm: Where this example's next E-step should start; None for an exact model.
+    """
+
+    score: Float[Array, ""]
+    statistics: dict[str, PyTree]
+    warm: PyTree = None
+
+
+class Model(Parametrised):
+    """A hidden Markov model of one example: a sequence `(T, D)` or a lattice `(H, W, D)`.
+
+    `score`, `posterior`, `decode` and `sample` are pure, so `jit`, `vmap` and `grad` apply to
+    them. They take, besides `x`, in which NaN marks a missing value:
+
+    - `mask`: False at padding and at sites to ignore;
+    - `inputs`: covariates at each site;
+    - `states`: the known state at each site, or -1.
+
+    A new model implements the abstract methods, and then works with every trainer and task.
+    """
+
+    emission: eqx.AbstractVar[Emission]
+
+    # The number of axes of sites, the fields that EM updates, and the default prior on chains.
+    ndim: eqx.AbstractClassVar[int]
+    parts: eqx.AbstractClassVar[tuple[str, ...]]
+    pseudo_count: ClassVar[float] = 0.0
+
+    @property
+    @abc.abstractmethod
+    def state_shape(self) -> tuple[int, ...]:
+        """The number of states on each axis."""
+
+    @abc.abstractmethod
+    def shortest_example(self) -> tuple[int, ...]:
+        """The fewest sites on each axis that the chains can pass through."""
+
+    @abc.abstractmethod
+    def log_likelihood(self, example: Example) -> Float[Array, ""]:
+        """The score."""
+
+    @abc.abstractmethod
+    def marginals(self, example: Example) -> tuple[Float[Array, ""], Array]:
+        """The score, and the state probabilities at each site."""
+
+    @abc.abstractmethod
+    def best_path(self, example: Example) -> tuple[Float[Array, ""], Array]:
+        """A score that is `-inf` if there is no path, and the best states."""
+
+    @abc.abstractmethod
+    def e_step(self, example: Example, warm: PyTree) -> Expectation:
+        """The score and the statistics, starting from `warm` if inference is iterative."""
+
+    @abc.abstractmethod
+    def sample_states(self, key: PRNGKeyArray, shape: tuple[int, ...], inputs: Any) -> Array:
+        """Hidden states for an example of the given shape."""
+
+    def emission_states(self, states: Array) -> Array:
+        """The emission's number for the state at each site."""
+        return states
+
+    def warm_start(self, example: Example) -> PyTree:
+        """Where an example's first E-step starts."""
+        return None
+
+    def footprint(self, sites: tuple[int, ...]) -> int:
+        """About how many elements the largest array for one example has, to size batches by."""
+        return math.prod(sites) * max(self.emission.num_states, self.emission.num_features)
+
+    def m_step(self, statistics: dict[str, PyTree], rules: Rules) -> Self:
+        """Update each part from its statistics."""
+        parts = {name: getattr(self, name) for name in self.parts}
+        return replace(
+            self, **{n: part.update(statistics[n], rules.part(n)) for n, part in parts.items()}
+        )
+
+    def log_prior(self, rules: Rules) -> Any:
+        """The log-density of the parameters under the prior, up to a constant."""
+        return sum(getattr(self, name).log_prior(rules.part(name)) for name in self.parts)
+
+    def score(
+        self, x: ArrayLike, mask: Any = None, *, inputs: Any = None, states: Any = None
+    ) -> Float[Array, ""]:
+        """The log-likelihood; for the two lattice models, its variational lower bound."""
+        return self._call("log_likelihood", self._example(x, mask, inputs, states))
+
+    def posterior(
+        self, x: ArrayLike, mask: Any = None, *, inputs: Any = None, states: Any = None
+    ) -> Array:
+        """The smoothed state probabilities, `(T, K)` or `(H, W, K1, K2)`; zero in padding."""
+        return self._unless_impossible(
+            *self._call("marginals", self._example(x, mask, inputs, states))
+        )
+
+    def decode(
+        self, x: ArrayLike, mask: Any = None, *, inputs: Any = None, states: Any = None
+    ) -> Array:
+        """The best states, `(T,)` or `(H, W, 2)`; -1 in padding.
+
+        Data that the model cannot produce raises an error, or under `jit` gives -1 throughout.
+        """
+        return self._unless_impossible(
+            *self._call("best_path", self._example(x, mask, inputs, states))
+        )
+
+    def sample(
+        self, key: PRNGKeyArray, shape: int | tuple[int, ...], *, inputs: Any = None
+    ) -> tuple[Array, Array]:
+        """Draw states and observations for `T` steps or an `(H, W)` lattice."""
+        sites = tuple(np.atleast_1d(shape).tolist())
+        if len(sites) != self.ndim or min(sites) < 1:
+            raise ValueError(f"Expected a shape of {self.ndim} positive size(s), but got {shape}.")
+        if is_concrete(self) and (fault := size_fault(sites, self.shortest_example())):
+            raise ValueError(f"The shape to sample has {fault}.")
+        return _sample(self, key, sites, self._with_columns("inputs", inputs, sites))
+
+    def draw(self, key: PRNGKeyArray, states: Array, inputs: Any) -> Array:
+        """Observations for given states."""
+        numbers = self.emission_states(states)
+        return self.emission.sample(key, numbers.ravel(), as_rows(inputs)).reshape(
+            *numbers.shape, -1
+        )
+
+    def fault(self, rows: Example) -> str | None:
+        """What is wrong with these sites' values, given one row a site, as a phrase; or None."""
+        if (
+            rows.states is not None
+            and ((rows.states < -1) | (rows.states >= self.state_shape)).any()
+        ):
+            return f"a known state that is neither -1 nor one of the model's {self.state_shape}"
+        if np.isnan(rows.x).any():
+            kept = ~np.isnan(rows.x).all(1)
+            rows = jax.tree.map(lambda values: values[kept], rows)
+        return self.emission.fault(rows.x, rows.inputs) if len(rows.x) else None
+
+    def _with_columns(self, name: str, values: Any, sites: tuple[int, ...] | None = None) -> Any:
+        if values is None:
+            return None
+        values = as_float(to_array(values, f"`{name}`") if is_concrete(values) else values)
+        values = values[..., None] if values.ndim == self.ndim else values
+        if (
+            values.ndim != self.ndim + 1
+            or values.size == 0
+            or sites not in (None, values.shape[:-1])
+        ):
+            expected = ", ".join(map(str, sites or (["T"] if self.ndim == 1 else ["H", "W"])))
+            raise ValueError(
+                f"Expected `{name}` for one example, of shape ({expected}, D) and not empty, but got "
+                f"{values.shape}. For a data set, use jaxhmm.score, posterior or decode."
+            )
+        return values
+
+    def _example(
+        self, x: Any, mask: Any, inputs: Any, states: Any, causal: bool = False
+    ) -> Example:
+        """Check shapes, and values too unless they are being traced."""
+        x = self._with_columns("x", x)
+        if x.shape[-1] != self.emission.num_features:
+            raise ValueError(
+                f"The example has {x.shape[-1]} features, but the model has {self.emission.num_features}."
+            )
+        mask = None if mask is None else jnp.asarray(mask, bool).reshape(x.shape[:-1])
+        states = None if states is None else jnp.asarray(states, jnp.int32)
+        example = Example(x, mask, self._with_columns("inputs", inputs, x.shape[:-1]), states)
+        if is_concrete(self) and not causal:
+            if fault := size_fault(x.shape[:-1], self.shortest_example()):
+                raise ValueError(f"The example has {fault}.")
+        if is_concrete((self, example)):
+            given = {name: [part] for name, part in example._asdict().items() if part is not None}
+            read_dataset(given.pop("x"), self.ndim, **given).check(self.fault)
+        return example
+
+    def _call(self, method: str, *args: Any) -> Any:
+        return _call(self, method, *args)
+
+    def _unless_impossible(self, score: Array, result: Array) -> Array:
+        if is_concrete(score) and np.asarray(score) == -np.inf:
+            raise ValueError(f"The example {IMPOSSIBLE}")
+        return result
+
+
+IMPOSSIBLE = (
+    "has a score of -inf: no path was found by which the model could produce it. Look for zeros "
+    "in the model that rule out its values, their order or its known states."
+)
+
+
+def read_for(model: Model, data: Any, **annotations: Any) -> Dataset:
+    """Read a data set, and check its sizes and values against a model, before any compiling."""
+    dataset = read_dataset(data, model.ndim, model.emission.num_features, **annotations)
+    dataset.check_sizes(model.shortest_example())
+    dataset.check(model.fault)
+    return dataset
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _call(model: Model, method: str, *args: Any) -> Any:
+    return getattr(model, method)(*args)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _sample(
+    model: Model, key: PRNGKeyArray, sites: tuple[int, ...], inputs: Any
+) -> tuple[Array, Array]:
+    state_key, key = jax.random.split(key)
+    states = model.sample_states(state_key, sites, inputs)
+    return states, model.draw(key, states, inputs)

@@ -1,0 +1,280 @@
+"""The embedded (pseudo 2-D) HMM: a chain of super-states, each an HMM of one line."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, PRNGKeyArray
+
+from ..chain.base import Chain
+from ..chain.markov import MarkovChain
+from ..emissions.base import Emission
+from ..emissions.gaussian import Gaussian
+from ..example import Example, as_rows, restrict
+from ..numerics import is_concrete, pad_axis
+from ..stacking import stack
+from .base import Expectation, Model
+from .starts import Start, check_count, segment
+
+
+class EmbeddedHMM(Model):
+    """Each line of the lattice has one super-state, whose own chain runs along that line.
+
+    Inference is exact. `x` is `(H, W, D)`, and states are always (vertical, horizontal). The
+    emission's states are the lattice's cells in row-major order: with equal counts, state (i, j)
+    is `i * K2 + j`.
+
+    Args:
+        outer: The chain of super-states.
+        inner: One chain for each super-state; they may differ in size. They are kept as one
+            stack, with unreachable states added to the smaller ones.
+        emission: As many states as all inner chains together.
+        super_axis: 0 if super-states run down and each explains whole rows; 1 if they run across.
+    """
+
+    outer: Chain
+    inner: MarkovChain
+    emission: Emission
+    super_axis: int = eqx.field(static=True)
+    counts: tuple[int, ...] = eqx.field(static=True)
+
+    ndim: ClassVar[int] = 2
+    parts: ClassVar[tuple[str, ...]] = ("outer", "inner", "emission")
+    pseudo_count: ClassVar[float] = 1.0
+
+    def __init__(
+        self, outer: Chain, inner: Sequence[MarkovChain], emission: Emission, super_axis: int = 0
+    ) -> None:
+        self.counts = tuple(chain.num_states for chain in inner)
+        if super_axis not in (0, 1):
+            raise ValueError(f"`super_axis` must be 0 or 1, not {super_axis!r}.")
+        if len(inner) != outer.num_states or sum(self.counts) != emission.num_states:
+            raise ValueError(
+                f"EmbeddedHMM: expected an inner chain for each of {outer.num_states} super-states, "
+                f"with the emission's {emission.num_states} states between them, but got chains of "
+                f"{self.counts} states."
+            )
+        ends = any(chain.final is not None for chain in inner)
+        self.inner = stack([_enlarge(chain, max(self.counts), ends) for chain in inner])
+        self.outer, self.emission, self.super_axis = outer, emission, super_axis
+
+    @classmethod
+    def from_data(
+        cls,
+        data: Any,
+        num_states: Any,
+        *,
+        super_axis: int | None = None,
+        emission: type[Emission] = Gaussian,
+        end: Literal["last", "any"] = "last",
+        skips: int = 0,
+        key: PRNGKeyArray | int | None = None,
+        **options: Any,
+    ) -> Self:
+        """A starting point for `fit`: left-to-right chains and uniform segmentation.
+
+        `num_states` is (vertical, horizontal). The inner entry may list a count for each
+        super-state, as in `(5, (3, 6, 6, 6, 3))`, which also settles `super_axis`; otherwise that
+        defaults to 0. The other arguments are as in `HMM.from_data`.
+        """
+        axis, counts = _read_counts(num_states, super_axis)
+        start = Start(data, 2, key, options)
+        outer = start.left_to_right(len(counts), axis, end, skips)
+        chains = {count: start.left_to_right(count, 1 - axis, end, skips) for count in set(counts)}
+        least = outer.shortest_path(), max(chain.shortest_path() for chain in chains.values())
+        start.dataset.check_sizes(least[:: 1 - 2 * axis])
+
+        def uniform(sites: tuple[int, ...]) -> np.ndarray:
+            supers = segment(sites[axis], len(counts))[:, None]
+            inners = segment(sites[1 - axis], np.array(counts)[supers])
+            return _orient_states(np.stack(np.broadcast_arrays(supers, inners), -1), axis)
+
+        supers, inners = start.label(uniform).T[:: 1 - 2 * axis]
+        labels = _numbering(counts, axis)[supers, inners]
+        emitter = start.emission(emission, labels, sum(counts))
+        return start.checked(cls(outer, [chains[count] for count in counts], emitter, axis))
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        return (len(self.counts), max(self.counts))[:: 1 - 2 * self.super_axis]
+
+    def shortest_example(self) -> tuple[int, ...]:
+        inner = self.inner.shortest_path()
+        return (self.outer.shortest_path(), inner)[:: 1 - 2 * self.super_axis]
+
+    def emission_states(self, states: Array) -> Array:
+        numbers = jnp.asarray(_numbering(self.counts, self.super_axis))
+        return numbers[states[..., self.super_axis], states[..., 1 - self.super_axis]]
+
+    def _by_lines(self, example: Example) -> Example:
+        """The example with its lines along axis 0, and states as (super, inner)."""
+        if self.super_axis == 0:
+            return example
+        x, mask, inputs = jax.tree.map(lambda values: values.swapaxes(0, 1), example[:3])
+        states = None if example.states is None else _orient_states(example.states, 1)
+        return Example(x, mask, inputs, states)
+
+    def _reach(self, example: Example) -> np.ndarray | None:
+        """The lines that each super-state can explain, if that is well short of all of them.
+
+        A no-skip chain held to both ends is in state s only from line s to line H - S + s.
+        """
+        chain, lines, supers = self.outer, len(example.x), len(self.counts)
+        held = isinstance(chain, MarkovChain) and chain.offsets == (0, 1)
+        if held and chain.ends == (0, supers - 1) and 0 < lines - supers + 1 < 0.6 * lines:
+            return np.arange(supers)[:, None] + np.arange(lines - supers + 1)
+        return None
+
+    def _each_super_state(self, function: Callable, example: Example, *own: Any) -> Any:
+        """`function(emission, lines, observed, *own)` for each super-state's part of both."""
+        reach, lines = self._reach(example), example._replace(weight=None).cleaned()
+        numbers = np.maximum(_numbering(self.counts, self.super_axis), 0)
+        if reach is not None:
+            lines = jax.tree.map(lambda values: values[reach], lines)
+
+        def run(states: Array, lines: tuple[Example, Array], *own: Any) -> Any:
+            return function(self.emission.take(states), *lines, *own)
+
+        axes = (0, None if reach is None else 0, *[0] * len(own))
+        return jax.vmap(run, axes)(numbers, lines, *own)
+
+    def _inner_pass(self, method: str, example: Example) -> Any:
+        """A chain method's result for each super-state on each line within its reach."""
+
+        def run(emission: Emission, lines: Example, observed: Array, chain: MarkovChain) -> Any:
+            table = emission.log_density(as_rows(lines.x), as_rows(lines.inputs))
+            table = jnp.where(observed[..., None], table.reshape(*observed.shape, -1), 0)
+            table = restrict(table, None if lines.states is None else lines.states[..., 1])
+            return jax.vmap(lambda line: getattr(chain, method)(line, example.extent(1)))(table)
+
+        return self._each_super_state(run, example, self.inner)
+
+    def _on_all_lines(self, values: Array, example: Example, fill: float) -> Array:
+        """From `(super-state, line within reach, ...)` to `(line, super-state, ...)`."""
+        if self._reach(example) is not None:
+            # Reading rows of H + 1 entries as rows of H moves row s along by s.
+            supers, lines, rest = len(values), len(example.x), values.shape[2:]
+            values = pad_axis(values, lines + 1, 1, fill).reshape(-1, *rest)[: supers * lines]
+            values = values.reshape(supers, lines, *rest)
+        return values.swapaxes(0, 1)
+
+    def _outer_evidence(self, line_scores: Array, example: Example) -> tuple[Array, Any]:
+        evidence = self._on_all_lines(line_scores, example, -np.inf)
+        if example.states is not None:
+            evidence = restrict(evidence[:, None], example.states[..., 0]).min(1)
+        return evidence, example.extent(0)
+
+    def log_likelihood(self, example: Example) -> Float[Array, ""]:
+        example = self._by_lines(example)
+        line_scores = self._inner_pass("log_likelihood", example)
+        return self.outer.log_likelihood(*self._outer_evidence(line_scores, example))
+
+    def marginals(self, example: Example) -> tuple[Float[Array, ""], Array]:
+        example = self._by_lines(example)
+        inner = self._inner_pass("smooth", example)
+        outer = self.outer.smooth(*self._outer_evidence(inner.log_likelihood, example))
+        joint = self._on_all_lines(inner.marginals, example, 0) * outer.marginals[..., None, None]
+        return outer.log_likelihood, joint.transpose(
+            (2, 0, 3, 1) if self.super_axis else (0, 2, 1, 3)
+        )
+
+    def e_step(self, example: Example, warm: None = None) -> Expectation:
+        example = self._by_lines(example)
+        inner = self._inner_pass("smooth", example)
+        outer = self.outer.smooth(*self._outer_evidence(inner.log_likelihood, example))
+        reach, shares = self._reach(example), outer.marginals.T
+        shares = shares if reach is None else jnp.take_along_axis(shares, reach, 1)
+
+        def count(
+            emission: Emission, lines: Example, observed: Array, shares: Array, inner: Any
+        ) -> Any:
+            weights = inner.marginals * (observed * shares[:, None])[..., None]
+            moves = jax.tree.map(lambda leaf: (leaf.T * shares).T.sum(0), inner.statistics)
+            return moves, emission.statistics(
+                as_rows(lines.x), as_rows(weights), as_rows(lines.inputs)
+            )
+
+        moves, emitted = self._each_super_state(count, example, shares, inner)
+        cells = np.argsort(_numbering(self.counts, self.super_axis), None)[-sum(self.counts) :]
+        emitted = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[cells], emitted)
+        statistics = {"outer": outer.statistics, "inner": moves, "emission": emitted}
+        return Expectation(outer.log_likelihood, statistics)
+
+    def best_path(self, example: Example) -> tuple[Float[Array, ""], Array]:
+        example = self._by_lines(example)
+        line_scores, paths = self._inner_pass("viterbi", example)
+        score, supers = self.outer.viterbi(*self._outer_evidence(line_scores, example))
+        inners = self._on_all_lines(paths, example, -1)[jnp.arange(len(supers)), supers]
+        states = jnp.stack(jnp.broadcast_arrays(supers[:, None], inners), -1)
+        return score, _orient_states(
+            jnp.where((states < 0).any(-1, keepdims=True), -1, states), self.super_axis
+        )
+
+    def sample_states(self, key: PRNGKeyArray, shape: tuple[int, ...], inputs: Any) -> Array:
+        lines, length = shape[:: 1 - 2 * self.super_axis]
+        keys = jax.random.split(key, lines + 1)
+        # A super-state is as likely as its inner chain is to end where it may.
+        nothing = jnp.zeros((length, max(self.counts)), self.inner.initial.dtype)
+        endings = jax.vmap(lambda chain: chain.log_likelihood(nothing))(self.inner)
+        supers = self.outer.sample_posterior(keys[0], jnp.tile(endings, (lines, 1)))
+        chains = jax.tree.map(lambda leaf: leaf[supers], self.inner)
+        inners = jax.vmap(lambda chain, key: chain.sample(key, length))(chains, keys[1:])
+        return _orient_states(
+            jnp.stack(jnp.broadcast_arrays(supers[:, None], inners), -1), self.super_axis
+        )
+
+
+def _orient_states(states: Any, super_axis: int) -> Any:
+    """Between (super, inner) pairs by line, and (vertical, horizontal) pairs by row."""
+    return states.swapaxes(0, 1)[..., ::-1] if super_axis else states
+
+
+def _numbering(counts: tuple[int, ...], super_axis: int) -> np.ndarray:
+    """The emission state of each (super, inner) pair, or -1 where there is none."""
+    exists = np.arange(max(counts)) < np.array(counts)[:, None]
+    order = "F" if super_axis else "C"
+    return np.where(
+        exists, np.cumsum(exists.ravel(order)).reshape(exists.shape, order=order) - 1, -1
+    )
+
+
+def _enlarge(chain: MarkovChain, size: int, with_final: bool) -> MarkovChain:
+    """The same chain with unreachable states added."""
+    extra = size - chain.num_states
+    if extra == 0 and with_final == (chain.final is not None):
+        return chain
+    xp: Any = np if is_concrete(chain) else jnp
+    unreachable = np.diag(np.arange(size) >= chain.num_states)
+    final = xp.ones_like(chain.initial) if chain.final is None else chain.final
+    return MarkovChain(
+        xp.pad(chain.initial, (0, extra)),
+        xp.pad(chain.transition, (0, extra)) + unreachable,
+        xp.pad(final, (0, extra)) if with_final else None,
+    )
+
+
+def _read_counts(num_states: Any, super_axis: int | None) -> tuple[int, tuple[int, ...]]:
+    """The axis of the super-states, and each one's number of inner states."""
+    expected = "a pair such as (5, 6), (5, (3, 6, 6, 6, 3)) or ((3, 6, 3), 3)"
+    pair = num_states if isinstance(num_states, tuple | list) else (num_states, num_states)
+    if len(pair) != 2 or super_axis not in (None, 0, 1):
+        raise ValueError(
+            f"Expected `num_states` to be {expected} and `super_axis` 0 or 1, but got {num_states} and {super_axis}."
+        )
+    axis = int(np.ndim(pair[0]) > 0) if super_axis is None else super_axis
+    supers, inner = (
+        check_count(pair[axis], f"{expected}, with a number on the super axis"),
+        pair[1 - axis],
+    )
+    counts = tuple(
+        check_count(count, expected) for count in (inner if np.ndim(inner) else [inner] * supers)
+    )
+    if len(counts) != supers:
+        raise ValueError(
+            f"`num_states` has {supers} super-states, but inner counts for {len(counts)}."
+        )
+    return axis, counts

@@ -1,0 +1,86 @@
+"""The separable lattice HMM: one chain for each axis."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import PRNGKeyArray
+
+from ..emissions.base import Expansion
+from ..example import Example, as_rows, restrict
+from ..numerics import einsum
+from ..strategy import shortcut
+from .lattice import Coupling, Lattice
+
+
+class SeparableLatticeHMM(Lattice):
+    """All sites in a row share their vertical state, and all in a column their horizontal one.
+
+    The lattice stretches along each axis, so it follows shifts and changes of size, but its cells
+    stay rectangles. `x` is `(H, W, D)`.
+
+    Args:
+        vertical: The chain along axis 0, with K1 states.
+        horizontal: The chain along axis 1, with K2 states.
+        emission: K1 x K2 states; lattice state (i, j) is its state `i * K2 + j`.
+        sweeps: How many times mean-field inference updates each chain.
+        annealing: How many sweeps on softened evidence come before those.
+    """
+
+    subscripts: ClassVar[tuple[str, str]] = ("hi", "wj")
+
+    def footprint(self, sites: tuple[int, ...]) -> int:
+        frame = jax.ShapeDtypeStruct((1, self.emission.num_features), jnp.float32)
+        terms = jax.eval_shape(
+            lambda emission, x: (emission.expand(x) or [None])[0], self.emission, frame
+        )
+        return super().footprint(sites) if terms is None else sites[0] * sites[1] * terms.size
+
+    def coupled(self, example: Example, use: Callable[[Coupling], Any]) -> Any:
+        clean, observed = example.cleaned()
+        expansion = self.emission.expand(as_rows(clean.x))
+        if expansion is None:
+            return use(self.table_coupling(example))
+        return shortcut(
+            expansion.accurate,
+            lambda: use(self._factored_coupling(expansion, observed)),
+            lambda: use(self.table_coupling(example)),
+        )
+
+    def _factored_coupling(self, expansion: Expansion, observed: Array) -> Coupling:
+        """No table is needed: the terms are summed against one axis's marginals first."""
+        terms = jnp.where(observed, expansion.terms.T.reshape(-1, *observed.shape), 0)
+        coefficients = expansion.coefficients.reshape(*self.state_shape, -1)
+
+        def by_row(across: Array) -> Array:
+            return einsum("fhw,wj->hjf", terms, across)
+
+        def vertical(across: Array) -> Array:
+            return einsum("hjf,ijf->hi", by_row(across), coefficients)
+
+        def horizontal(down: Array) -> Array:
+            return einsum("wif,ijf->wj", einsum("fhw,hi->wif", terms, down), coefficients)
+
+        def statistics(down: Array, across: Array) -> Any:
+            return expansion.statistics(as_rows(einsum("hi,hjf->ijf", down, by_row(across))))
+
+        return Coupling(vertical, horizontal, statistics)
+
+    def along(self, axis: int, method: str, evidence: Array, example: Example) -> Any:
+        if example.states is not None:
+            # Every site on a line has its say, so sites that disagree rule out all states.
+            known = jnp.moveaxis(example.states[..., axis], axis, 0)
+            evidence = restrict(evidence[:, None], known).min(1)
+        chain = (self.vertical, self.horizontal)[axis]
+        return getattr(chain, method)(evidence, example.extent(axis))
+
+    def pair_states(self, vertical: Array, horizontal: Array) -> Array:
+        return jnp.stack(jnp.meshgrid(vertical, horizontal, indexing="ij"), -1)
+
+    def sample_states(self, key: PRNGKeyArray, shape: tuple[int, ...], inputs: Any) -> Array:
+        down, across = jax.random.split(key)
+        return self.pair_states(
+            self.vertical.sample(down, shape[0]), self.horizontal.sample(across, shape[1])
+        )

@@ -1,0 +1,120 @@
+"""Arithmetic that stays exact, and differentiable, around zeros and infinities."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import ArrayLike, PyTree
+
+# Accelerators round the operands of float32 products unless told not to.
+einsum = functools.partial(jnp.einsum, precision="highest")
+
+# Less weight than this is rounding noise: a state that gets no more keeps its parameters.
+NEGLIGIBLE = 1e-10
+
+
+def is_concrete(tree: PyTree) -> bool:
+    """Whether every value is known now, rather than being traced by `jit`, `vmap` or `grad`."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def float_type(dtype: Any) -> np.dtype:
+    """The type to compute in for values of `dtype`: float32, or float64 if that is enabled."""
+    narrow = jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize <= 4
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float32 if narrow else np.float64))
+
+
+def as_float(values: Any) -> Array:
+    """A floating-point device array. Concrete values are converted without compiling anything."""
+    values = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
+    return jax.device_put(values.astype(float_type(values.dtype)))
+
+
+def safe_log(probs: ArrayLike) -> Array:
+    """The logarithm, with `-inf` and a zero derivative at zero."""
+    zero = jnp.asarray(probs) == 0
+    return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, probs)))
+
+
+def safe_divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
+    """The quotient, taking a zero denominator for one."""
+    return numerator / jnp.where(jnp.asarray(denominator) == 0, 1, denominator)
+
+
+def weighted_log(weights: ArrayLike, logs: ArrayLike) -> Array:
+    """`weights * logs`, where no weight on `-inf` counts as zero."""
+    return weights * jnp.where((jnp.asarray(weights) == 0) & jnp.isneginf(logs), 0, logs)
+
+
+def finite_shift(top: Array) -> Array:
+    """What to subtract from logs whose largest is `top`; never `-inf`, so never giving NaN."""
+    return lax.stop_gradient(jnp.where(top == -jnp.inf, 0, top))
+
+
+def logsumexp(logs: Array, axis: int) -> Array:
+    """`log(sum(exp(logs)))`, with a zero derivative where every term is `-inf`."""
+    shift = finite_shift(logs.max(axis, keepdims=True))
+    return safe_log(jnp.exp(logs - shift).sum(axis)) + shift.squeeze(axis)
+
+
+def logaddexp(a: Array, b: Array) -> Array:
+    """`log(exp(a) + exp(b))` for one `exp` and one `log`, smooth at ties and finite at `-inf`."""
+    high, low = jnp.where(a > b, a, b), jnp.where(a > b, b, a)
+    return high + jnp.log(1 + jnp.exp(low - jnp.maximum(high, jnp.finfo(high.dtype).min)))
+
+
+def softmax(logs: Array, axis: int) -> Array:
+    """Probabilities proportional to `exp(logs)`; all zero where every term is `-inf`."""
+    weights = jnp.exp(logs - finite_shift(logs.max(axis, keepdims=True)))
+    return safe_divide(weights, weights.sum(axis, keepdims=True))
+
+
+def normalise_counts(counts: Array, previous: Array) -> Array:
+    """Probabilities from counts on the last axis; `previous` where there is nothing to count."""
+    total = counts.sum(-1, keepdims=True)
+    return jnp.where(total > NEGLIGIBLE, safe_divide(counts, total), previous)
+
+
+def pad_axis(values: Array, size: int, axis: int = 0, fill: Any = 0) -> Array:
+    """Extend one axis to `size` at its end, with `fill`, or if that is None with the last entry."""
+    widths = [(0, 0)] * values.ndim
+    widths[axis] = (0, size - values.shape[axis])
+    if fill is None:
+        return jnp.pad(values, widths, mode="edge")
+    return jnp.pad(values, widths, constant_values=fill)
+
+
+def split_rows(values: Array, size: int, fill: Any = 0) -> Array:
+    """Cut the first axis into pieces of `size` rows, filling up the last."""
+    pieces = -(-len(values) // size)
+    return pad_axis(values, pieces * size, fill=fill).reshape(pieces, size, *values.shape[1:])
+
+
+def pairwise_sum(values: Array) -> Array:
+    """Sum the first axis as a tree, so that rounding does not grow with its length."""
+    while len(values) > 4096:
+        # The barrier keeps the compiler from merging the levels back into one running sum.
+        values = lax.optimization_barrier(split_rows(values, 256).sum(1))
+    return values.sum(0)
+
+
+def sum_over_pieces(
+    function: Callable[[PyTree, Array], PyTree], size: int, rows: PyTree, weights: Array
+) -> PyTree:
+    """Add up `function(rows, weights)` over pieces of `size` rows; it is linear in `weights`."""
+    if len(weights) <= size:
+        return function(rows, weights)
+    pieces = (
+        jax.tree.map(lambda part: split_rows(part, size, None), rows),
+        split_rows(weights, size),
+    )
+    shapes = jax.eval_shape(function, *jax.tree.map(lambda rows: rows[0], pieces))
+
+    def add(total: PyTree, piece: PyTree) -> tuple[PyTree, None]:
+        return jax.tree.map(jnp.add, total, function(*piece)), None
+
+    return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), pieces)[0]

@@ -1,0 +1,78 @@
+"""What an M-step needs besides statistics: priors, floors and the names of what is frozen."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from .numerics import is_concrete
+from .parameters import is_within, replace
+
+
+def _as_counts(value: Any) -> Any:
+    return np.asarray(value, np.float32) if isinstance(value, list | tuple | int) else value
+
+
+class Prior(eqx.Module):
+    """Pseudo-observations that turn maximum likelihood into MAP estimation.
+
+    Zeros in the model stay zero whatever the prior.
+
+    Attributes:
+        initial: Pseudo-count for each allowed first state: a number or `(K,)`. None is the
+            model's default: 0 for sequences and 1 for images.
+        transition: Pseudo-count for each allowed transition: a number or `(K, K)`, with the same
+            default.
+        sticky: Extra pseudo-count for staying in a state.
+        counts: Pseudo-count for each outcome of a discrete emission and each mixture component.
+        emission: Gaussians (or a mixture or product with them) to shrink towards, of the same
+            kind as the model's, with as many states or with one.
+        mean_strength: How many observations the means of `emission` are worth.
+        covariance_strength: How many observations its covariances are worth.
+    """
+
+    initial: Any = eqx.field(default=None, converter=_as_counts)
+    transition: Any = eqx.field(default=None, converter=_as_counts)
+    sticky: Any = eqx.field(default=0.0, converter=_as_counts)
+    counts: Any = eqx.field(default=0.0, converter=_as_counts)
+    emission: Any = None
+    mean_strength: Any = eqx.field(default=0.0, converter=_as_counts)
+    covariance_strength: Any = eqx.field(default=0.0, converter=_as_counts)
+
+    def __check_init__(self) -> None:
+        counts = jax.tree.leaves(replace(self, emission=None))
+        if not is_concrete(counts):
+            return
+        if not all(np.all((np.asarray(count) >= 0) & np.isfinite(count)) for count in counts):
+            raise ValueError("Prior: counts and strengths must be finite and zero or more.")
+        if (self.emission is None) == bool(self.mean_strength or self.covariance_strength):
+            raise ValueError(
+                "Prior: give `emission`, the Gaussians to shrink towards, together with a "
+                "positive `mean_strength` or `covariance_strength`."
+            )
+
+
+class Rules(eqx.Module):
+    """The settings of one fit, as seen by one part of the model.
+
+    Attributes:
+        floor: The smallest variance allowed for each feature.
+        prior: Its `emission` is the counterpart of the part being updated.
+        frozen: Dotted names, relative to that part. The trainer restores these itself; an update
+            need only consult them where one parameter's estimate depends on another.
+    """
+
+    floor: Float[ArrayLike, " features"]
+    prior: Prior = eqx.field(default_factory=lambda: Prior(0.0, 0.0))
+    frozen: frozenset[str] = eqx.field(static=True, default=frozenset())
+
+    def is_frozen(self, name: str) -> bool:
+        """Whether the field `name` of this part will keep its value."""
+        return is_within(name, self.frozen)
+
+    def part(self, name: str, **prior: Any) -> "Rules":
+        """The rules for the part in the field `name`, with any changes to its prior."""
+        inside = (path.removeprefix(f"{name}.") for path in self.frozen if is_within(path, {name}))
+        return replace(self, frozen=frozenset(inside), prior=replace(self.prior, **prior))

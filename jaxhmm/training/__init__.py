@@ -1,0 +1,1 @@
+"""Trainers. They know the model protocol, and no particular model."""

@@ -1,0 +1,71 @@
+"""What every trainer does first: settle the precision, the floors, the prior and what is frozen."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..data.dataset import Dataset, join
+from ..data.workers import Workers
+from ..emissions.floors import variance_floor
+from ..models.base import Model
+from ..parameters import is_within, list_parameters, map_parameters, replace
+from ..rules import Prior, Rules
+
+M = TypeVar("M", bound=Model)
+
+Frozen = str | Iterable[str]
+
+
+def frozen_names(model: Model, frozen: Frozen) -> frozenset[str]:
+    """The dotted names of what is frozen, each of which must name something."""
+    names = frozenset([frozen] if isinstance(frozen, str) else frozen)
+    known = [name for name, _, _ in list_parameters(model)] if names else []
+    for name in names:
+        if not any(is_within(parameter, [name]) for parameter in known):
+            raise ValueError(f"Cannot freeze {name!r}: the model's parameters are {known}.")
+    return names
+
+
+def restore_frozen(updated: M, original: M, frozen: frozenset[str]) -> M:
+    """`updated`, but with the frozen parameters of `original`."""
+    if not frozen:
+        return updated
+    return map_parameters(
+        lambda name, _, new, old: old if is_within(name, frozen) else new, updated, original
+    )
+
+
+def make_rules(
+    model: Model,
+    dataset: Dataset,
+    prior: Prior | None,
+    frozen: Frozen,
+    floor_fraction: float | None,
+    workers: Workers | None = None,
+) -> Rules:
+    """The rules of one fit. Floors come from the data, once, and are the same on every host."""
+    prior = Prior() if prior is None else prior
+    unset = [name for name in ("initial", "transition") if getattr(prior, name) is None]
+    prior = replace(prior, **dict.fromkeys(unset, model.pseudo_count))
+    sample = join(dataset.thinned(2**13)).x
+    if workers is not None and workers.spans_hosts:
+        shared = np.full((2048, sample.shape[1]), np.nan, sample.dtype)
+        sample = sample[:: -(-len(sample) // len(shared))]
+        shared[: len(sample)] = sample
+        sample = np.concatenate(workers.from_all_hosts(shared))
+        sample = sample[~np.isnan(sample).all(1)]
+    return Rules(variance_floor(sample, floor_fraction), prior, frozen_names(model, frozen))
+
+
+def promote(model: Any, dataset: Dataset) -> Any:
+    """The model in the precision that it and the data have between them, which training keeps."""
+    leaves = [leaf for leaf in jax.tree.leaves(model) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    dtype = jnp.result_type(dataset.examples[0].x, *leaves)
+    if all(leaf.dtype == dtype for leaf in leaves):
+        return model
+    return jax.tree.map(
+        lambda v: v.astype(dtype) if jnp.issubdtype(v.dtype, jnp.floating) else v, model
+    )

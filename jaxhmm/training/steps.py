@@ -1,0 +1,148 @@
+"""The pure pieces of EM on a batch, for one model or for several side by side."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import PyTree
+
+from ..example import Example
+from ..models.base import Model
+from ..rules import Rules
+from .setup import restore_frozen
+
+
+class Scheme(NamedTuple):
+    """The fixed choices of a fit.
+
+    Attributes:
+        viterbi: Whether to train on each example's best path, not on its posterior.
+        stacked: Whether the model is a stack, and everything else has a first axis to match.
+        shared: Whether the stacked models see the same batch, which then has no such axis.
+    """
+
+    viterbi: bool = False
+    stacked: bool = False
+    shared: bool = False
+
+    def each(self, function: Callable, *axes: int | str | None) -> Callable:
+        """Map `function` over the stack, if there is one; "batch" marks the batch argument."""
+        batch = None if self.shared else 0
+        axes = tuple(batch if axis == "batch" else axis for axis in axes)
+        return jax.vmap(function, axes) if self.stacked else function
+
+
+class Totals(NamedTuple):
+    """The weighted sums of an E-step over examples. They add across chunks."""
+
+    score: Array
+    statistics: PyTree
+
+
+_jit = functools.partial(jax.jit, static_argnums=0)
+
+
+@_jit
+def warm_starts(scheme: Scheme, model: Model, batch: Example) -> PyTree:
+    """Where each example's first E-step starts."""
+    return scheme.each(lambda model, batch: jax.vmap(model.warm_start)(batch), 0, "batch")(
+        model, batch
+    )
+
+
+@_jit
+def expect(
+    scheme: Scheme, model: Model, batch: Example, warm: PyTree
+) -> tuple[Totals, Array, PyTree]:
+    """The E-step: its totals, each example's score, and where the next one should start."""
+
+    def of_example(model: Model, example: Example, warm: PyTree) -> Any:
+        if not scheme.viterbi:
+            return model.e_step(example, warm)
+        best, path = model.best_path(example)
+        found = model.e_step(example._replace(states=path), warm)
+        return found._replace(score=jnp.where(jnp.isfinite(best), found.score, best))
+
+    def of_batch(model: Model, batch: Example, warm: PyTree) -> tuple[Totals, Array, PyTree]:
+        scores, statistics, warm = jax.vmap(of_example, (None, 0, 0))(model, batch, warm)
+        scores = jnp.where(batch.weight > 0, scores, 0)
+        total = lambda leaf: jnp.tensordot(batch.weight, leaf, 1, precision="highest")  # noqa: E731
+        statistics = jax.tree.map(total, statistics)
+        # A shortcut that failed only in the statistics must show in the score too.
+        failed = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(statistics)]).any()
+        return Totals(jnp.where(failed, jnp.nan, total(scores)), statistics), scores, warm
+
+    return scheme.each(of_batch, 0, "batch", 0)(model, batch, warm)
+
+
+@jax.jit
+def add(a: Totals, b: Totals) -> Totals:
+    """The totals of two chunks together."""
+    return jax.tree.map(jnp.add, a, b)
+
+
+@_jit
+def maximise(scheme: Scheme, model: Model, totals: Totals, rules: Rules) -> tuple[Model, Array]:
+    """The M-step, and the objective of the model that it started from."""
+
+    def of_model(model: Model, totals: Totals) -> tuple[Model, Array]:
+        updated = restore_frozen(model.m_step(totals.statistics, rules), model, rules.frozen)
+        updated = jax.tree.map(lambda new, old: new.astype(old.dtype), updated, model)
+        return updated, totals.score + model.log_prior(rules)
+
+    return scheme.each(of_model, 0, 0)(model, totals)
+
+
+def has_settled(objective: Any, previous: Any, threshold: Any) -> Any:
+    """Whether the objective moved by less than `threshold`, or by no more than its rounding."""
+    rounding = 2 * jnp.finfo(objective.dtype).eps * abs(objective)
+    return (abs(objective - previous) <= threshold + rounding) & (threshold >= 0)
+
+
+class Run(NamedTuple):
+    """A fit in progress, with the objectives of its latest few iterations."""
+
+    model: Model
+    warm: PyTree
+    objective: Array
+    settled: Array
+    done: Array
+    history: Array
+
+
+LONGEST_BURST = 64
+
+
+@_jit
+def iterate(
+    scheme: Scheme, run: Run, batch: Example, rules: Rules, threshold: Array, steps: Array
+) -> Run:
+    """Up to `steps` iterations on one batch without leaving the device.
+
+    A stacked model that has settled stays as it is, so it ends as it would have alone.
+    """
+
+    def step(run: Run) -> Run:
+        totals, _, warm = expect(scheme, run.model, batch, run.warm)
+        model, objective = maximise(scheme, run.model, totals, rules)
+        history = run.history.at[run.done].set(jnp.where(run.settled, jnp.inf, objective))
+        settled = run.settled | has_settled(objective, run.objective, threshold)
+        return Run(
+            hold(run.settled, run.model, model), warm, objective, settled, run.done + 1, history
+        )
+
+    def unfinished(run: Run) -> Array:
+        healthy = (run.done == 0) | jnp.isfinite(run.objective).all()
+        return (run.done < steps) & healthy & ~run.settled.all()
+
+    return lax.while_loop(unfinished, step, run)
+
+
+def hold(settled: Any, old: Model, new: Model) -> Model:
+    """In a stack, the old members where `settled` and the new ones elsewhere."""
+    if settled.ndim == 0:
+        return new
+    return jax.tree.map(lambda old, new: jnp.where(settled, old.T, new.T).T, old, new)
