@@ -1,0 +1,90 @@
+"""Turning scores, which differ by thousands of nats, into probabilities that hold."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Bool, Float
+
+Margins = Float[np.ndarray, "examples classes"]
+
+
+class Calibration(eqx.Module):
+    """Maps from a margin: a class's score less the background's, for each observation.
+
+    Attributes:
+        sharpness: What margins are multiplied by in the softmax over classes.
+        slope: With `intercept`, turns a margin into the log-likelihood ratio of "this class"
+            against "some other".
+    """
+
+    sharpness: float
+    slope: float
+    intercept: float
+
+    def probabilities(self, margins: Margins) -> Margins:
+        """Each class's probability, if the example is of one of them."""
+        return _softmax(self.sharpness * margins)
+
+    def log_ratios(self, margins: Margins) -> Margins:
+        """The evidence for each class against a stranger."""
+        return self.slope * margins + self.intercept
+
+
+def fit_calibration(margins: Margins, genuine: Bool[np.ndarray, "examples classes"]) -> Calibration:
+    """Fit both maps to examples that the models were not trained on.
+
+    Such examples often hold no error at all. Targets follow Laplace's rule of succession (as in
+    Platt scaling), so that n successes are worth a probability of (n + 1) / (n + 2), not of 1.
+    """
+    finite = margins[np.isfinite(margins)]
+    unit = float(np.median(np.abs(finite - np.median(finite)))) or 1.0
+    scaled = np.clip(np.nan_to_num(margins / unit, nan=0), -1e4, 1e4)
+    known = genuine.any(1)
+    slope, intercept = _logistic(scaled[genuine], scaled[~genuine])
+    return Calibration(_sharpness(scaled[known], genuine[known]) / unit, slope / unit, intercept)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def _root(rising: Callable[[float], float], low: float, high: float) -> float:
+    """Where an increasing function crosses zero, by bisection; else the nearer end."""
+    for _ in range(32):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rising(middle) < 0 else (low, middle)
+    return (low + high) / 2
+
+
+def _sharpness(margins: Margins, genuine: np.ndarray) -> float:
+    """The likeliest factor, with the doubt that is left going to each example's closest rival."""
+    doubt = 1 / (len(margins) + 2)
+    rivals = np.where(genuine, -np.inf, margins).max(1)
+    target = (1 - doubt) * margins[genuine] + doubt * rivals
+
+    def excess(log_factor: float) -> float:
+        return float(((_softmax(np.exp(log_factor) * margins) * margins).sum(1) - target).sum())
+
+    return float(np.exp(_root(excess, -12, 12)))
+
+
+def _logistic(genuine: np.ndarray, others: np.ndarray) -> tuple[float, float]:
+    """Logistic regression with equal weight on both kinds, so that its logit is a log-ratio."""
+    margins, counts = np.concatenate([genuine, others]), np.array([len(genuine), len(others)])
+    weights = np.repeat(1 / counts, counts)
+    targets = np.repeat([1 - 1 / (counts[0] + 2), 1 / (counts[1] + 2)], counts)
+
+    def residuals(slope: float, middle: float) -> np.ndarray:
+        return weights * (0.5 + 0.5 * np.tanh(slope * (margins - middle) / 2) - targets)
+
+    def best_middle(slope: float) -> float:
+        return _root(lambda middle: -residuals(slope, middle).sum(), margins.min(), margins.max())
+
+    def excess(log_slope: float) -> float:
+        middle = best_middle(np.exp(log_slope))
+        return residuals(np.exp(log_slope), middle) @ (margins - middle)
+
+    slope = float(np.exp(_root(excess, -12, 8)))
+    return slope, float(-slope * best_middle(slope))

@@ -1,0 +1,128 @@
+"""The recipe for pictures: adapt each class from one background model of them all."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...data.dataset import Dataset, read_dataset
+from ...emissions.gaussian import Gaussian
+from ...emissions.mixture import GaussianMixture
+from ...images.features import Features
+from ...models.base import Model
+from ...models.hmm import HMM
+from ...rules import Prior
+from ...training.em import fit
+from .front_end import STATES_A_SITE, fit_front_end, spread
+from .learning import Learning, Preparation
+from .survey import Aligned, align, mirroring_keeps_classes, relevance
+from .templates import Template
+
+_BACKGROUND_ITERATIONS, _CLASS_ITERATIONS = 4, 2
+_SURVEYED_CLASSES, _SURVEYED_PICTURES, _BACKGROUND_PICTURES = 48, 128, 48
+# How many pictures the background model is worth to a class.
+_MEAN_STRENGTH, _COVARIANCE_STRENGTH, _CHAIN_STRENGTH = 2.0, 16.0, 1000.0
+_MOST_STATES = 18
+
+
+class _Sample(NamedTuple):
+    """A few pictures of some classes: their positions, their classes, and two halves of each."""
+
+    positions: np.ndarray
+    codes: np.ndarray
+    halves: np.ndarray
+
+
+def prepare_pictures(
+    pictures: Any,
+    groups: list[list[int]],
+    kind: Any,
+    num_states: Any,
+    features: Features | None,
+    size: Any,
+    mirror: bool | None,
+    options: dict[str, Any],
+) -> Preparation:
+    """Choose the front end, train the background model and survey the classes with it."""
+    strips = kind == "strips"
+    front_end = fit_front_end(pictures, features, size, strips, _extent(num_states, strips))
+    plain = front_end(pictures)
+    flipped = None if mirror is False else front_end(pictures, mirrored=True)
+    if num_states is None:
+        counts = [min(round(STATES_A_SITE * sites), _MOST_STATES) for sites in plain.shape[1:-1]]
+        num_states = counts[0] if strips else tuple(counts)
+    if strips:
+        kind, options = HMM, {"topology": "left-to-right", **options}
+    if "covariance_type" not in options:
+        options = {"emission": Template, **options}
+    sample = _sample(groups)
+    if not (options.get("skips") or options.get("end") == "any"):
+        _check_room(plain.shape[1:-1], _extent(num_states, strips), front_end.size)
+
+    def survey(views: list[np.ndarray]) -> tuple[Model, Aligned]:
+        some = spread(len(plain), _BACKGROUND_PICTURES // len(views))
+        lattices = np.concatenate([view[some] for view in views])
+        start = kind.from_data(lattices, num_states, **options)
+        background = fit(start, lattices, max_iter=_BACKGROUND_ITERATIONS, tol=None).model
+        return background, align(background, np.concatenate([v[sample.positions] for v in views]))
+
+    background, aligned = survey([plain] if flipped is None else [plain, flipped])
+    if mirror is None and not mirroring_keeps_classes(*np.split(aligned.means, 2), sample.codes):
+        flipped = None
+        background, aligned = survey([plain])
+    views = 1 if flipped is None else 2
+    weights = None
+    if isinstance(background.emission, Template):
+        weights = relevance(aligned, np.tile(sample.codes, views), np.tile(sample.halves, views))
+        weights = weights.astype(np.float32)
+    prior = _prior(background, plain[0, ..., 0].size / background.emission.num_states)
+    learning = Learning(prior, _CLASS_ITERATIONS, None, flipped is not None, weights)
+
+    def read(lattices: np.ndarray) -> Dataset:
+        return read_dataset(lattices, background.ndim)
+
+    mirrored = None if flipped is None else read(flipped)
+    return Preparation(read(plain), mirrored, front_end, background, learning, lambda _: background)
+
+
+def _extent(num_states: Any, strips: bool) -> tuple[int, int]:
+    """The most states on each axis. What is malformed is left for `from_data` to explain."""
+    if strips or not isinstance(num_states, tuple | list):
+        num_states = (num_states, 1 if strips else num_states)
+    try:
+        rows, columns = (int(np.max(count)) for count in num_states)
+    except (TypeError, ValueError):
+        return 1, 1
+    return rows, columns
+
+
+def _check_room(sites: tuple[int, ...], states: tuple[int, int], size: tuple[int, int]) -> None:
+    if any(map(int.__lt__, sites, states)):
+        raise ValueError(
+            f"Pictures of size {size} give {' x '.join(map(str, sites))} sites, too few for "
+            f"{' x '.join(map(str, states[: len(sites)]))} states. Use fewer states, a larger "
+            "`size` or features with a smaller stride."
+        )
+
+
+def _sample(groups: list[list[int]]) -> _Sample:
+    chosen = [groups[n] for n in spread(len(groups), _SURVEYED_CLASSES)]
+    each = max(_SURVEYED_PICTURES // len(chosen), 4)
+    rows = [
+        (own[n], code, rank % 2)
+        for code, own in enumerate(chosen)
+        for rank, n in enumerate(spread(len(own), each))
+    ]
+    return _Sample(*np.array(rows).T)
+
+
+def _prior(background: Model, sites_a_state: float) -> Prior:
+    """Chains stay nearly even, since how a picture is framed says little about its class."""
+    chains = {"initial": 1.0, "transition": _CHAIN_STRENGTH, "counts": sites_a_state}
+    if not isinstance(background.emission, Template | Gaussian | GaussianMixture):
+        return Prior(**chains)
+    return Prior(
+        emission=background.emission,
+        mean_strength=_MEAN_STRENGTH * sites_a_state,
+        covariance_strength=_COVARIANCE_STRENGTH * sites_a_state,
+        **chains,
+    )
