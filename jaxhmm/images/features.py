@@ -1,12 +1,14 @@
 """Features: functions from a picture to a lattice of vectors."""
 
 import abc
+import functools
 import operator
 from typing import Any, Literal
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 
@@ -81,11 +83,7 @@ class DCT(Features):
 
     def __call__(self, image: ArrayLike) -> Float[Array, "rows columns features"]:
         image = _with_channels(image)
-        if image.shape[0] < self.window[0] or image.shape[1] < self.window[1]:
-            raise ValueError(
-                f"The picture's (height, width) is {image.shape[:2]}, smaller than the DCT "
-                f"window {self.window}. Use a smaller window or a larger picture."
-            )
+        self._check_size(image.shape[:2])
         vertical, horizontal = np.array(self.frequencies).T
         # The transform is separable: (y, x, c) -> (x, y, c) -> (v, x, y, c) -> (u, y, v, x, c).
         lattice = self._slide(image.swapaxes(0, 1), axis=1, count=horizontal.max() + 1)
@@ -95,6 +93,27 @@ class DCT(Features):
             lattice = lattice[..., vertical, horizontal]
         return lattice.reshape(*lattice.shape[:2], -1)
 
+    def planes(
+        self, images: Float[Array, "*batch height width"]
+    ) -> Float[Array, "coefficients *batch rows columns"]:
+        """The coefficients of grey pictures as separate planes, which suits large pictures.
+
+        There, sums of shifted slices beat the matrix products of a call several times over.
+        """
+        self._check_size(images.shape[-2:])
+        vertical, horizontal = np.array(self.frequencies).T
+        across = cosine_basis(self.window[1], horizontal.max() + 1)
+        down = cosine_basis(self.window[0], vertical.max() + 1)
+        rows = _correlate(images[None], across, self.stride[1], axis=-1)
+        return _correlate(rows[horizontal], down[vertical], self.stride[0], axis=-2)
+
+    def _check_size(self, size: tuple[int, ...]) -> None:
+        if size[0] < self.window[0] or size[1] < self.window[1]:
+            raise ValueError(
+                f"The picture's (height, width) is {size}, smaller than the DCT window "
+                f"{self.window}. Use a smaller window or a larger picture."
+            )
+
     def _slide(self, x: Array, axis: int, count: int) -> Array:
         """The first `count` coefficients of each window along `x`'s leading axis."""
         size = self.window[axis]
@@ -103,6 +122,23 @@ class DCT(Features):
         return jnp.tensordot(
             cosine_basis(size, count).astype(x.dtype), windows, 1, precision="highest"
         )
+
+
+def _correlate(planes: Array, filters: np.ndarray, stride: int, axis: int) -> Array:
+    """Correlate each of the leading planes, or a lone one, with its row of `filters`."""
+    size, axis = filters.shape[1], axis % planes.ndim
+    count = (planes.shape[axis] - size) // stride + 1
+    weights = jnp.expand_dims(filters.T.astype(planes.dtype), range(2, planes.ndim + 1))
+    # Stored apart, the phases are read by contiguous slices, which fuse into one vector loop.
+    phases = [
+        lax.slice_in_dim(planes, start, None, stride, axis) for start in range(min(stride, size))
+    ]
+    phases = lax.optimization_barrier(phases)
+    shifted = (
+        lax.slice_in_dim(phases[n % stride], n // stride, n // stride + count, 1, axis)
+        for n in range(size)
+    )
+    return functools.reduce(jnp.add, map(jnp.multiply, weights, shifted))
 
 
 def cosine_basis(size: int, count: int) -> Float[np.ndarray, "count size"]:

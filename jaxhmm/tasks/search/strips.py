@@ -1,0 +1,178 @@
+"""Hymel's detector: a top-to-bottom HMM of a window's horizontal strips.
+
+S. Hymel, "Sub-Image Verification Using Hidden Markov Models".
+"""
+
+import functools
+import numbers
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from ...chain.markov import MarkovChain
+from ...emissions.mixture import GaussianMixture
+from ...images.features import DCT
+from ...images.pixels import Opacity, Picture, to_colour, to_grey
+from ...images.resizing import resize
+from ...models.hmm import HMM
+from ...numerics import logaddexp, safe_log
+from ...rules import Prior
+from ...training.em import fit
+from .detector import Detector
+from .scan import Scan, Scores
+from .views import Pair, View
+
+_LONGEST = 80
+_TILE = 256
+_PRIOR_STRENGTH = 4.0
+
+
+class StripDetector(Detector):
+    """The "hymel" preset. A window's score is `model.score(features(window)[:, 0])`."""
+
+    model: HMM
+    features: DCT
+
+    def scan(self, view: View) -> Scan:
+        return StripScan(self, view)
+
+
+def fit_strips(
+    examples: list[Picture],
+    masks: list[Opacity],
+    size: Pair,
+    *,
+    regions: int | Sequence[int] = 3,
+    strip_height: int = 5,
+    coefficients: int = 3,
+    num_components: int = 2,
+) -> StripDetector:
+    """Seed a diagonal mixture on each region's strips, then run Baum-Welch with full covariances."""
+    zoom = min(1, _LONGEST / max(size))
+    window = max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
+    features = DCT((strip_height, window[1]), coefficients, selection="zigzag")
+    convert = to_colour if any(example.ndim == 3 for example in examples) else to_grey
+    # What a mask leaves out becomes white, the ground of the paper's own example.
+    pictures = [
+        1 - (1 - np.atleast_3d(convert(e))) * m[..., None]
+        for e, m in zip(examples, masks, strict=True)
+    ]
+    describe = jax.jit(features)
+    strips = np.array([np.asarray(describe(resize(picture, window)))[:, 0] for picture in pictures])
+    labels = _label_strips(regions, (np.arange(strips.shape[1]) + strip_height / 2) / zoom, size[0])
+    labels, count = np.tile(labels, (len(strips), 1)), int(labels[-1]) + 1
+
+    # A dozen strips cannot settle two Gaussians in nine dimensions, so each is drawn towards the
+    # spread of all the strips plus that which noise of a tenth in each pixel would give.
+    variances = strips.var((0, 1)) + _NOISE
+    centre, chain = strips.mean((0, 1))[None, None], MarkovChain.left_to_right(count, end="any")
+
+    def prior(spread: np.ndarray, kind: str) -> Prior:
+        broad = GaussianMixture(np.ones((1, 1), np.float32), centre, spread[None, None], kind)
+        return Prior(emission=broad, covariance_strength=_PRIOR_STRENGTH)
+
+    start = HMM.from_data(
+        strips,
+        count,
+        topology="left-to-right",
+        end="any",
+        states=labels,
+        emission=GaussianMixture,
+        num_components=num_components,
+    )
+    seeds = fit(start, strips, states=labels, prior=prior(variances, "diag")).model.emission
+    assert isinstance(seeds, GaussianMixture)
+    matrices = np.asarray(seeds.covariances)[..., None] * np.eye(len(variances), dtype=np.float32)
+    model = HMM(chain, GaussianMixture(seeds.weights, seeds.means, matrices, "full"))
+    return StripDetector(
+        size, window, fit(model, strips, prior=prior(np.diag(variances), "full")).model, features
+    )
+
+
+_NOISE = 0.01
+
+
+def _label_strips(regions: int | Sequence[int], middles: np.ndarray, height: int) -> np.ndarray:
+    """The region in which each strip's middle row lies."""
+    equal = isinstance(regions, numbers.Integral)
+    edges = (
+        np.linspace(0, height, max(regions, 0) + 1)[1:-1] if equal else np.asarray(regions, float)
+    )
+    labels = (middles[:, None] >= edges).sum(1)
+    if len(set(labels)) != (regions if equal else len(edges) + 1) or (np.diff(edges) <= 0).any():
+        raise ValueError(
+            f"`regions` is {regions}; expected a count, or the rising rows at which one region "
+            f"ends and the next begins, such that each holds a strip. The strips' middles run "
+            f"from row {middles[0]:.1f} to {middles[-1]:.1f}."
+        )
+    return labels
+
+
+def _sum_logs(terms: Sequence[Array]) -> Array:
+    return functools.reduce(logaddexp, terms)
+
+
+def sliding_forward(
+    chain: MarkovChain, table: Float[Array, "states rows columns"], steps: int
+) -> Float[Array, "windows columns"]:
+    """The forward score of every run of `steps` rows, under a chain that stays or moves on by one.
+
+    With the rows cut into blocks of `steps`, a run is the tail of one block and the head of the
+    next. The weights between each pair of states are built up once along every tail and head, so
+    the cost of a run does not grow with its length. The last block only lends its heads.
+    """
+    states = chain.num_states
+    moves = safe_log(chain.transition)
+    blocks = table.reshape(states, -1, steps, table.shape[-1]).transpose(2, 0, 1, 3)
+    pairs = [(i, j) for i in range(states) for j in range(i, states)]
+    # Entry (i, j) is the weight of entering a stretch in state i and leaving it for state j.
+    empty = {(i, j): jnp.full_like(blocks[0, 0, 1:], 0 if i == j else -jnp.inf) for i, j in pairs}
+
+    def extend_tail(tail: dict, row: Array) -> tuple[dict, list[Array]]:
+        tail = {
+            (i, j): row[i] + _sum_logs([moves[i, k] + tail[k, j] for k in (i, i + 1) if k <= j])
+            for i, j in pairs
+        }
+        return tail, [tail[0, j] for j in range(states)]
+
+    def extend_head(head: dict, row: Array) -> tuple[dict, list[Array]]:
+        totals = [_sum_logs([head[i, j] for j in range(i, states)]) for i in range(states)]
+        head = {
+            (i, j): _sum_logs([head[i, k] + row[k] + moves[k, j] for k in (j - 1, j) if k >= i])
+            for i, j in pairs
+        }
+        return head, totals
+
+    _, tails = lax.scan(extend_tail, empty, blocks[:, :, :-1], reverse=True)
+    _, heads = lax.scan(extend_head, empty, blocks[:, :, 1:])
+    scores = _sum_logs([tail + head for tail, head in zip(tails, heads, strict=True)])
+    return scores.swapaxes(0, 1).reshape(-1, table.shape[-1])
+
+
+@eqx.filter_jit
+def _score_tile(model: HMM, features: DCT, planes: Array, steps: int) -> Array:
+    strips = features.planes(planes).swapaxes(0, 1)
+    table = model.emission.log_density(strips.reshape(model.emission.num_features, -1).T)
+    return sliding_forward(model.chain, table.T.reshape(-1, *strips.shape[2:]), steps)
+
+
+class StripScan(Scan):
+    """Exact scores are cheap enough to need no rough ones."""
+
+    def __init__(self, detector: StripDetector, view: View) -> None:
+        self.view, self.detector = view, detector
+        self.steps = view.window[0] - detector.features.window[0] + 1
+        self.tile = -(-_TILE // self.steps) * self.steps, _TILE
+
+    def exact(self, top: int, left: int) -> Scores:
+        model, features = self.detector.model, self.detector.features
+        size = self.tile[0] + self.view.window[0], self.tile[1] + self.view.window[1] - 1
+        pixels = self.view.cut(top, left, size).transpose(1, 2, 0).squeeze()
+        grey = model.emission.num_features == len(features.frequencies)
+        planes = to_grey(pixels)[None] if grey else to_colour(pixels).transpose(2, 0, 1)
+        return np.asarray(_score_tile(model, features, planes, self.steps))
