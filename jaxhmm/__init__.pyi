@@ -28,3 +28,13 @@ from .training.em import em_step as em_step
 from .training.em import fit as fit
 from .training.em import fit_each as fit_each
 from .stacking import unstack as unstack
+from .data.lags import lagged as lagged
+from .emissions.bernoulli import Bernoulli as Bernoulli
+from .emissions.categorical import Categorical as Categorical
+from .emissions.gamma import Gamma as Gamma
+from .emissions.multinomial import Multinomial as Multinomial
+from .emissions.poisson import Poisson as Poisson
+from .emissions.product import Product as Product
+from .emissions.regression import Regression as Regression
+from .emissions.student import StudentT as StudentT
+from .emissions.von_mises import VonMises as VonMises

@@ -1,0 +1,76 @@
+"""What the families of symbols and counts share."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from ..numerics import einsum, safe_log, weighted_log
+from ..rules import Rules
+from .base import Observations, Table
+
+# Stands in for log 0 inside a product, where a count of zero must cancel it.
+_NEVER = -1e30
+
+
+def is_count(x: Any, most: float = np.inf) -> Any:
+    """Whether each value is a whole number from 0 to `most`."""
+    return (x >= 0) & (x <= most) & (x == x.round())
+
+
+def first_invalid(x: np.ndarray, most: float = np.inf) -> float | None:
+    """The first value that is neither missing nor a whole number from 0 to `most`."""
+    invalid = ~is_count(x, most) & ~np.isnan(x)
+    return float(x[invalid][0]) if invalid.any() else None
+
+
+def count_fault(x: np.ndarray) -> str | None:
+    """Why `x` does not hold counts, as a phrase; or None."""
+    value = first_invalid(x)
+    return None if value is None else f"the count {value:g}, which is not a whole number from 0 up"
+
+
+def read_counts(
+    x: Observations, most: float = np.inf
+) -> tuple[Observations, Observations, Bool[Array, "observations 1"]]:
+    """The counts, and ones, both with zero where missing or invalid; and which rows are valid."""
+    usable = is_count(x, most)
+    valid = (usable | jnp.isnan(x)).all(1, keepdims=True)
+    return jnp.where(usable, x, 0), usable.astype(x.dtype), valid
+
+
+def log_powers(counts: Observations, bases: Float[Array, "states features"]) -> Table:
+    """The log of the product of `bases ** counts`, as one matrix product."""
+    table = einsum("nd,kd->nk", counts, jnp.maximum(safe_log(bases), _NEVER))
+    return jnp.where(table < _NEVER / 2, -jnp.inf, table)
+
+
+def pseudo_counts(values: Array, rules: Rules) -> Array:
+    """The prior's count for each outcome, but none where `values` rules it out."""
+    return jnp.where(values > 0, rules.prior.counts, 0).astype(values.dtype)
+
+
+def log_pseudo_likelihood(values: Array, rules: Rules) -> Float[Array, ""]:
+    """The log-probability of the prior's counts."""
+    return weighted_log(pseudo_counts(values, rules), safe_log(values)).sum()
+
+
+def sum_by_state(
+    values: np.ndarray, labels: Int[np.ndarray, " observations"], num_states: int
+) -> Float[np.ndarray, "states features"]:
+    """The sum of each state's rows, with missing and negative values as zero."""
+    return np.stack([np.bincount(labels, np.fmax(v, 0), num_states) for v in values.T], 1)
+
+
+def open_probabilities(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Starting probabilities on the last axis from each state's counts, none of them zero.
+
+    EM can neither revive a zero nor part two equal states, so each state is blended with a
+    perturbed copy of the frequencies over all states.
+    """
+    overall = (counts.sum(0) + 0.5) * np.exp(0.5 * rng.standard_normal(counts.shape))
+    strength = 1 + 0.1 * counts.sum(-1, keepdims=True)
+    blended = counts + strength * overall / overall.sum(-1, keepdims=True)
+    return blended / blended.sum(-1, keepdims=True)

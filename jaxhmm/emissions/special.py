@@ -1,0 +1,75 @@
+"""Special functions in forms that do not cancel, however large the counts or concentrations."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_STIRLING_SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360
+_STIRLING_FROM = 8
+
+
+def polynomial(x: Array, coefficients: Any) -> Array:
+    """The polynomial with these coefficients, the constant one first."""
+    total = jnp.zeros_like(x)
+    for coefficient in reversed(coefficients):
+        total = total * x + coefficient
+    return total
+
+
+def stirling(x: Array) -> Array:
+    """`x log x - x - log x!` for x >= 0: the log-probability of x under a Poisson of rate x.
+
+    Small arguments are first moved up to where Stirling's series holds.
+    """
+    small = x < _STIRLING_FROM
+    low = jnp.where(small & (x > 0), x, 1)
+    z = jnp.where(small, low + _STIRLING_FROM, x)
+    top = low + _STIRLING_FROM
+    factors = math.prod(low + step for step in range(1, _STIRLING_FROM + 1)) / top**_STIRLING_FROM
+    moved = low * jnp.log(low / top) + _STIRLING_FROM + jnp.log(factors)
+    series = -0.5 * jnp.log(math.tau * z) - polynomial((1 / z) ** 2, _STIRLING_SERIES) / z
+    return jnp.where(x == 0, 0, series + jnp.where(small, moved, 0))
+
+
+def deviance(x: Array, rate: Array) -> Array:
+    """`x log(x / rate) + rate - x`, for both zero or more: how far a Poisson is below `stirling`.
+
+    Where the two are close it is summed as a series in their relative difference (Loader, 2000).
+    """
+    positive, safe_rate = jnp.where(x > 0, x, 1), jnp.where(rate > 0, rate, 1)
+    ratio = (positive - safe_rate) / (positive + safe_rate)
+    terms = range(jnp.finfo(ratio.dtype).nmant * 2 // 7)
+    tail = ratio**2 * polynomial(ratio**2, [2 / (2 * n + 3) for n in terms])
+    near = ratio * (x - rate + x * tail)
+    far = x * (jnp.log(positive) - jnp.log(safe_rate)) + (rate - x)
+    both = jnp.where(jnp.abs(ratio) < 0.3, near, far)
+    return jnp.where(x > 0, jnp.where(rate > 0, both, jnp.inf), rate)
+
+
+def gamma_height(shape: Array) -> Array:
+    """`a log a - a - log Γ(a)`: the log-density at 1 of a gamma distribution with mean 1."""
+    return stirling(shape) + jnp.log(shape)
+
+
+def slope(function: Callable[[Array], Array], x: Array) -> Array:
+    """The derivative of an elementwise function."""
+    return jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+
+
+def find_root(decreasing: Callable[[Array], Array], low: Any, high: Any, like: Array) -> Array:
+    """Where an elementwise decreasing function crosses zero between positive bounds, or the bound.
+
+    For the derivative of a concave objective, that is its maximum within the bounds.
+    """
+
+    def halve(_: Any, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = jnp.sqrt(bounds[0]) * jnp.sqrt(bounds[1])
+        above = decreasing(middle) > 0
+        return jnp.where(above, middle, bounds[0]), jnp.where(above, bounds[1], middle)
+
+    bounds = jnp.full_like(like, jnp.minimum(low, high)), jnp.full_like(like, high)
+    return lax.fori_loop(0, jnp.finfo(like.dtype).nmant + 8, halve, bounds)[0]

@@ -1,0 +1,147 @@
+"""Student's t emissions: Gaussians with heavy tails."""
+
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from ..constraints import Constraint, Positive
+from ..numerics import NEGLIGIBLE, as_float, is_concrete, safe_divide
+from ..parameters import replace
+from ..rules import Rules
+from ..strategy import shortcut
+from .base import Emission, Inputs, Observations, Table
+from .gaussian import CovarianceType, Gaussian
+from .moments import Moments
+from .special import deviance, find_root, gamma_height, slope
+
+_DOF_RANGE = 0.5, 1e4
+
+
+class StudentT(Emission):
+    """A multivariate t: a Gaussian whose covariance each observation divides by a gamma variable.
+
+    In `from_data`, `dof` sets where the degrees of freedom start. EM keeps them from 0.5 to 10,000.
+
+    Args:
+        means: `(K, D)`, or `(K,)` for one feature.
+        squared_scales: The covariances of that Gaussian, shaped as for `Gaussian`.
+        dof: The degrees of freedom: `(K,)`, or one number for each state to start from.
+        covariance_type: As for `Gaussian`.
+    """
+
+    means: Float[Array, "states features"]
+    squared_scales: Array
+    dof: Float[Array, " states"]
+    covariance_type: str = eqx.field(static=True)
+
+    handles_missing: ClassVar[bool] = True
+
+    def __init__(
+        self, means: Any, squared_scales: Any, dof: Any, covariance_type: CovarianceType = "diag"
+    ) -> None:
+        gaussian = Gaussian(means, squared_scales, covariance_type)
+        self.means, self.squared_scales = gaussian.means, gaussian.covariances
+        self.covariance_type, size = covariance_type, gaussian.num_states
+        if np.shape(dof) not in ((), (size,)):
+            raise ValueError(f"StudentT: expected `dof` of shape ({size},), not {np.shape(dof)}.")
+        self.dof = as_float((np if is_concrete(dof) else jnp).full(size, dof, self.means.dtype))
+
+    @classmethod
+    def broad(
+        cls,
+        x: np.ndarray,
+        num_states: int,
+        inputs: Any,
+        covariance_type: CovarianceType = "diag",
+        dof: float = 5.0,
+    ) -> Self:
+        # A few outliers would otherwise set the scale.
+        sample = x[:: len(x) // 4096 | 1]
+        sample = np.where(np.isnan(sample).all(0), 0, sample)
+        bounds = np.nanquantile(sample, [0.02, 0.98], 0).astype(x.dtype)
+        gaussian = Gaussian.broad(sample.clip(*bounds), num_states, None, covariance_type)
+        return cls(gaussian.means, gaussian.covariances, dof, covariance_type)
+
+    def _gaussian(self, means: Array) -> Gaussian:
+        fields = {"covariances": self.squared_scales, "covariance_type": self.covariance_type}
+        return replace(object.__new__(Gaussian), means=means, **fields)
+
+    def constraints(self) -> dict[str, Constraint | None]:
+        means, scales = self._gaussian(self.means).constraints().values()
+        return {"means": means, "squared_scales": scales, "dof": Positive()}
+
+    def _distances(self, x: Observations) -> tuple[Table, Table]:
+        """The squared Mahalanobis distances, and the Gaussian's log-density at its mean."""
+        centred, gaps = self._gaussian(jnp.zeros_like(self.means)), _gaps(x)
+        peaks = shortcut(
+            ~jnp.isnan(x),
+            lambda: jnp.repeat(centred.log_density(jnp.zeros_like(x[:1])), len(x), 0),
+            lambda: centred.log_density(gaps),
+        )
+        distances = 2 * (peaks - self._gaussian(self.means).log_density(x))
+        return jnp.where(distances < 0, 0, distances), peaks
+
+    def _posterior_shapes(self, x: Observations) -> tuple[Array, Int[Array, " observations"]]:
+        """The gamma variable's shape for each number of present features, and each row's number."""
+        sizes = jnp.arange(x.shape[1] + 1, dtype=self.dof.dtype)[:, None]
+        return (self.dof + sizes) / 2, (~jnp.isnan(x)).sum(1)
+
+    def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
+        (distances, peaks), (shapes, sizes) = self._distances(x), self._posterior_shapes(x)
+        heights = gamma_height(shapes)
+        constants = deviance(shapes, shapes[0]) + heights[0] - heights
+        return peaks + constants[sizes] - shapes[sizes] * jnp.log1p(distances / self.dof)
+
+    def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
+        """Moments weighted by the gamma variable; what they leave of the covariance; its deviance."""
+        shapes, sizes = self._posterior_shapes(x)
+        precisions = 2 * shapes[sizes] / (self.dof + self._distances(x)[0])
+        precisions = jnp.maximum(precisions, jnp.finfo(precisions.dtype).tiny)
+        spread = deviance(jnp.ones_like(self.dof), precisions) + slope(gamma_height, shapes)[sizes]
+        # The uncertainty about a missing feature counts in full, whatever the row's precision.
+        centred = self._gaussian(jnp.zeros_like(self.means))
+        return (
+            self._gaussian(self.means).statistics(x, weights * precisions),
+            centred.statistics(_gaps(x), weights * (1 - precisions)),
+            weights.sum(0),
+            (weights * spread).sum(0),
+        )
+
+    def update(self, statistics: tuple, rules: Rules) -> Self:
+        weighted, rest, count, spread = statistics
+        moves = (weighted.count > NEGLIGIBLE) & (not rules.is_frozen("means"))
+        shift = jnp.where(moves, safe_divide(weighted.first, weighted.count), 0)
+        scatter = weighted.about(shift).second + rest.second
+        moments = Moments(weighted.count + rest.count, jnp.zeros_like(shift), scatter)
+        gaussian = self._gaussian(self.means + shift).update(moments, rules)
+        spread = safe_divide(spread, count)
+        dof = find_root(lambda dof: slope(gamma_height, dof / 2) - spread, *_DOF_RANGE, spread)
+        dof = jnp.where(count > NEGLIGIBLE, dof, self.dof)
+        return replace(self, means=gaussian.means, squared_scales=gaussian.covariances, dof=dof)
+
+    def mean(self, inputs: Array | None = None) -> Float[Array, "states features"]:
+        """The centres, which are the means if `dof` is above 1."""
+        return self.means
+
+    def sample(
+        self, key: PRNGKeyArray, states: Int[Array, " observations"], inputs: Inputs = None
+    ) -> Array:
+        key, gamma_key = jax.random.split(key)
+        shapes = self.dof[states, None] / 2
+        precisions = jax.random.gamma(gamma_key, shapes, dtype=shapes.dtype) / shapes
+        noise = self._gaussian(jnp.zeros_like(self.means)).sample(key, states)
+        return self.means[states] + noise / jnp.sqrt(precisions + jnp.finfo(shapes.dtype).tiny)
+
+    def take(self, states: Int[Array, " chosen"]) -> Self:
+        gaussian, dof = self._gaussian(self.means).take(states), jnp.asarray(self.dof)[states]
+        return replace(self, means=gaussian.means, squared_scales=gaussian.covariances, dof=dof)
+
+
+def _gaps(x: Observations) -> Observations:
+    """Zeros, missing wherever `x` is."""
+    return jnp.where(jnp.isnan(x), jnp.nan, jnp.zeros_like(x))

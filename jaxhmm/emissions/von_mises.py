@@ -1,0 +1,143 @@
+"""Von Mises emissions: angles, such as headings and turns."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Int, PRNGKeyArray
+
+from ..constraints import Constraint, Positive, Real
+from ..numerics import NEGLIGIBLE, safe_divide
+from ..parameters import replace
+from ..rules import Rules
+from .base import Emission, Inputs, Observations, Table
+from .independent import (
+    ByFeature,
+    as_columns,
+    check_columns,
+    column_means,
+    for_each_state,
+    sum_features,
+    sum_observations,
+)
+from .special import find_root, polynomial, slope
+
+_LEAST_CONCENTRATION = 1e-6
+
+
+class VonMises(Emission):
+    """Independent angles in radians. The floor applies to 1 / concentration.
+
+    Args:
+        means: The mean directions, `(K, D)`, or `(K,)` for one feature.
+        concentrations: Likewise. A zero is a uniform angle, and stays one.
+    """
+
+    means: ByFeature = eqx.field(converter=as_columns)
+    concentrations: ByFeature = eqx.field(converter=as_columns)
+
+    handles_missing: ClassVar[bool] = True
+
+    def __check_init__(self) -> None:
+        check_columns(self)
+
+    @classmethod
+    def broad(cls, x: np.ndarray, num_states: int, inputs: Any) -> Self:
+        direction = np.arctan2(column_means(np.sin(x), 0), column_means(np.cos(x), 1))
+        means = for_each_state(direction, num_states, x)
+        return cls(means, np.ones_like(means))
+
+    def constraints(self) -> dict[str, Constraint | None]:
+        return {"means": Real(), "concentrations": Positive(or_zero=True)}
+
+    def fault(self, x: np.ndarray, inputs: Any) -> str | None:
+        if not (beyond := x[np.abs(x) > math.tau + 0.01]).size:
+            return None
+        return f"the angle {beyond[0]:g}, but VonMises takes radians from -2π to 2π"
+
+    def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
+        def of_feature(x: Array, mean: Array, concentration: Array, height: Array) -> Array:
+            return height - 2 * concentration * _half_turn(x, mean)[0] ** 2
+
+        heights = _height(self.concentrations)
+        return sum_features(of_feature, x, self.means, self.concentrations, heights)
+
+    def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
+        """Sums of 1, and of the sine and of one minus the cosine of the turn from the mean."""
+
+        def terms(x: Array, mean: Array) -> tuple[Array, Array]:
+            sine, cosine = _half_turn(x, mean)
+            return 2 * sine * cosine, 2 * sine**2
+
+        return sum_observations(terms, x, weights, self.means)
+
+    def update(self, statistics: tuple, rules: Rules) -> Self:
+        count, *sums = statistics
+        sine, spread = (safe_divide(total, count) for total in sums)
+        means = _wrap(self.means + jnp.arctan2(sine, 1 - spread))
+        if not rules.is_frozen("means"):
+            # One minus the length of the mean vector, without subtracting from one.
+            rounding = 4 * jnp.finfo(spread.dtype).eps * spread
+            spread = (spread * (2 - spread) - sine**2) / (
+                1 + jnp.hypot(sine, 1 - spread)
+            ) + rounding
+        concentrations = find_root(
+            lambda value: slope(_height, value) - spread,
+            _LEAST_CONCENTRATION,
+            1 / rules.floor,
+            spread,
+        )
+        moves = (count > NEGLIGIBLE) & (self.concentrations > 0)
+        return replace(
+            self,
+            means=jnp.where(moves, means, self.means),
+            concentrations=jnp.where(moves, concentrations, self.concentrations),
+        )
+
+    def mean(self, inputs: Array | None = None) -> ByFeature:
+        """The mean directions. Averaging them over states ignores that angles wrap."""
+        return self.means
+
+    def sample(
+        self, key: PRNGKeyArray, states: Int[Array, " observations"], inputs: Inputs = None
+    ) -> Array:
+        """Rejection from a uniform or a normal turn; as |sin(t / 2)| >= |t| / π, it bounds."""
+        concentrations = self.concentrations[states]
+        shape, dtype, flat = concentrations.shape, concentrations.dtype, concentrations < 0.5
+
+        def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            key, uniform_key, normal_key = jax.random.split(state[0], 3)
+            level, anywhere = jax.random.uniform(uniform_key, (2, *shape), dtype)
+            noise = jnp.where(flat, 0, jax.random.normal(normal_key, shape, dtype))
+            turn = math.pi * jnp.where(flat, 2 * anywhere - 1, noise / jnp.sqrt(4 * concentrations))
+            chance = jnp.exp(noise**2 / 2 - 2 * concentrations * jnp.sin(turn / 2) ** 2)
+            rejected = (level > chance) | (jnp.abs(turn) > math.pi)
+            return key, jnp.where(state[2], turn, state[1]), state[2] & rejected
+
+        start = key, jnp.zeros(shape, dtype), jnp.ones(shape, bool)
+        turns = lax.while_loop(lambda state: state[2].any(), attempt, start)[1]
+        return _wrap(self.means[states] + turns)
+
+
+def _half_turn(x: Array, mean: Array) -> tuple[Array, Array]:
+    """The sine and cosine of half of `x - mean`, with no trigonometry on the whole table."""
+    sine, cosine, mean_sine, mean_cosine = (f(v / 2) for v in (x, mean) for f in (jnp.sin, jnp.cos))
+    return sine * mean_cosine - cosine * mean_sine, cosine * mean_cosine + sine * mean_sine
+
+
+def _height(concentration: Array) -> Array:
+    """The log-density at the mean. Its derivative would cancel if not for the series."""
+    limit = float(jnp.finfo(concentration.dtype).eps) ** (-1 / 6)
+    is_large = concentration > limit
+    large = jnp.where(is_large, concentration, limit)
+    tail = polynomial(1 / large, (0, 1 / 8, 1 / 16, 25 / 384, 13 / 128, 1073 / 5120))
+    series = 0.5 * jnp.log(large / math.tau) - tail
+    return jnp.where(is_large, series, -jnp.log(math.tau * lax.bessel_i0e(concentration)))
+
+
+def _wrap(angles: Array) -> Array:
+    return angles - math.tau * jnp.round(angles / math.tau)
