@@ -38,3 +38,6 @@ from .emissions.product import Product as Product
 from .emissions.regression import Regression as Regression
 from .emissions.student import StudentT as StudentT
 from .emissions.von_mises import VonMises as VonMises
+from .chain.driven import InputChain as InputChain
+from .chain.duration import DurationChain as DurationChain
+from .chain.varying import VaryingChain as VaryingChain

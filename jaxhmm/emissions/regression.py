@@ -10,6 +10,7 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Real
+from ..least_squares import solve_normal
 from ..numerics import NEGLIGIBLE, as_float, einsum, safe_divide
 from ..parameters import replace
 from ..rules import Rules
@@ -17,7 +18,7 @@ from .base import Emission, Inputs, Observations, Table
 from .floors import variance_floor
 from .gaussian import CovarianceType, Gaussian
 from .independent import column_means, for_each_state
-from .moments import Correlated, Moments, outer
+from .moments import Correlated, Moments
 
 _NO_INPUTS = "no `inputs`, which Regression needs; for autoregression, see jaxhmm.lagged"
 
@@ -142,7 +143,7 @@ class Regression(Emission):
         second, origins = statistics.about(shift).second, self.origins + shift[:, size:]
         # Each sum is known to within rounding of the larger of its values at the two origins.
         sizes = jnp.diagonal(jnp.maximum(second, statistics.second), axis1=1, axis2=2)
-        change = _least_squares(second[:, size:, size:], second[:, :size, size:], sizes[:, size:])
+        change = solve_normal(second[:, size:, size:], second[:, :size, size:], sizes[:, size:])
         change = jnp.where(moves[..., None] & (not rules.is_frozen("coefficients")), change, 0)
 
         identity = jnp.eye(size, dtype=change.dtype)
@@ -174,12 +175,3 @@ class Regression(Emission):
     def take(self, states: Int[Array, " chosen"]) -> Self:
         own = super().take(states)
         return replace(own, covariances=self._noise.take(states).covariances)
-
-
-def _least_squares(gram: Array, cross: Array, sizes: Array) -> Array:
-    """`cross @ inverse(gram)`, with short steps along directions that rounding hides."""
-    scales = jnp.sqrt(jnp.where(sizes > 0, sizes, 1))
-    values, vectors = jnp.linalg.eigh(gram / outer(scales, scales))
-    values = jnp.maximum(values, 16 * gram.shape[1] * jnp.finfo(gram.dtype).eps)
-    vectors /= scales[..., None]
-    return einsum("kdj,kuj->kdu", einsum("kdu,kuj->kdj", cross, vectors) / values[:, None], vectors)
