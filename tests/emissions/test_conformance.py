@@ -1,0 +1,199 @@
+"""What every family must do. All of it runs under `jit` and `vmap`, on two halves of one sample."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxhmm as jh
+from jaxhmm.parameters import list_parameters, map_parameters
+from jaxhmm.rules import Rules
+from tests.emissions.cases import CASES, Case
+
+ROWS = 6000
+STATES = np.arange(2 * ROWS).reshape(2, ROWS) % 3
+OWN = np.eye(3, dtype=np.float32)[STATES]
+INPUTS = np.random.default_rng(0).normal(0.5, 1, (2, ROWS, 2)).astype(np.float32)
+
+
+class Outcome(NamedTuple):
+    table: Any
+    objective: Any
+    updated: Any
+
+
+def weighted_total(emission, x, weights, inputs=INPUTS):
+    table = jax.vmap(emission.log_density)(x, inputs)
+    return (weights * jnp.where(weights > 0, table, 0)).sum() / ROWS, table
+
+
+@jax.jit
+def em_step(emission, x, weights, inputs, rules):
+    statistics = jax.vmap(emission.statistics)(x, weights, inputs)
+    updated = emission.update(jax.tree.map(lambda leaf: leaf.sum(0), statistics), rules)
+    objective, table = weighted_total(emission, x, weights, inputs)
+    return Outcome(table, objective + emission.log_prior(rules) / ROWS, updated)
+
+
+class Subject(NamedTuple):
+    case: Case
+    x: np.ndarray
+    gappy: np.ndarray
+
+    def step(self, emission=None, x=None, weights=OWN, inputs=INPUTS, floor=1e-6, counts=0.0):
+        x = self.x if x is None else x
+        rules = Rules(np.full(x.shape[-1], floor, np.float32), jh.Prior(0.0, 0.0, counts=counts))
+        return jax.device_get(em_step(emission or self.case.emission, x, weights, inputs, rules))
+
+    def climb(self, start, steps=60, **options):
+        objectives = []
+        for _ in range(steps):
+            _, objective, start = self.step(start, **options)
+            objectives.append(objective)
+        assert np.diff(objectives).min() > -2e-6 * np.abs(objectives).max()
+        return start
+
+
+@pytest.fixture(scope="module", params=CASES)
+def subject(request):
+    case = CASES[request.param]()
+    draw = jax.jit(
+        lambda emission, key: emission.sample(key, STATES.ravel(), INPUTS.reshape(-1, 2))
+    )
+    x = np.asarray(draw(case.emission, jax.random.key(0)), np.float32).reshape(2, ROWS, -1)
+    rng = np.random.default_rng(1)
+    missing = rng.random(x.shape) < 0.25
+    return Subject(case, x, np.where(missing & ~missing.all(-1, keepdims=True), np.nan, x))
+
+
+def perturbed(emission):
+    """Other parameters with the same zeros, worked out on the host."""
+    rng = np.random.default_rng(2)
+
+    def change(name, constraint, value):
+        value, kind = np.asarray(value), type(constraint).__name__
+        factors = rng.uniform(0.6, 0.9, value.shape).astype(np.float32)
+        if kind == "Simplex":
+            return value * factors / (value * factors).sum(-1, keepdims=True)
+        if kind == "Probability":
+            return np.where(value == 1, value, value * factors)
+        return value + factors / 2 if kind == "Real" else 1.7 * value
+
+    return map_parameters(change, emission)
+
+
+def values(emission):
+    return {name: np.asarray(value) for name, _, value in list_parameters(emission)}
+
+
+@pytest.mark.parametrize("data", ["x", "gappy"])
+def test_density_agrees_with_scipy(subject, data):
+    x = getattr(subject, data)
+    rows = zip(x[1, :24].astype(float), INPUTS[1], strict=False)
+    expected = [[subject.case.reference(k, *row) for k in range(3)] for row in rows]
+    np.testing.assert_allclose(subject.step(x=x).table[1, :24], expected, rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("data", ["x", "gappy"])
+def test_em_climbs_to_the_parameters_behind_its_own_samples(subject, data):
+    truth = subject.case.emission
+    found = subject.climb(perturbed(truth), x=getattr(subject, data))
+    for name, value in values(truth).items():
+        slack = 0.04 if name.endswith(("probs", "weights")) else 0.12
+        np.testing.assert_allclose(values(found)[name], value, 0.15, slack, err_msg=name)
+        if name.endswith(("probs", "rates")):
+            np.testing.assert_array_equal(values(found)[name] == 0, value == 0)
+
+
+def test_gradient_is_finite_and_vanishes_where_em_stops(subject):
+    @jax.jit
+    def gradient(emission):
+        def total(free):
+            bound = map_parameters(lambda _, rule, old, new: rule.bind(new, old), emission, free)
+            return weighted_total(bound, subject.gappy, OWN)[0]
+
+        return jax.grad(total)(map_parameters(lambda _, rule, value: rule.free(value), emission))
+
+    def largest(emission):
+        return np.max([np.abs(part).max() for part in values(gradient(emission)).values()])
+
+    start = perturbed(subject.case.emission)
+    assert 0.02 < largest(start) < np.inf
+    assert largest(subject.climb(start, 100, x=subject.gappy)) < 5e-4
+
+
+def test_statistics_add_however_the_rows_are_split(subject):
+    shares = np.random.default_rng(3).random((ROWS, 1), np.float32)
+    x, inputs = subject.gappy[[0, 0]], INPUTS[[0, 0]]
+    whole, split = (
+        subject.step(x=x, inputs=inputs, weights=OWN * np.stack([first, 1 - first])).updated
+        for first in (np.ones_like(shares), shares)
+    )
+    for name, value in values(whole).items():
+        np.testing.assert_allclose(values(split)[name], value, 1e-3, 1e-4, err_msg=name)
+
+
+def test_a_state_with_no_weight_keeps_its_parameters(subject):
+    start = perturbed(subject.case.emission)
+    before = subject.step(start).table
+    updated = subject.step(start, weights=OWN * np.float32([1, 0, 1])).updated
+    for name, old in values(start).items():
+        new = values(updated)[name]
+        assert np.isfinite(new).all()
+        if not (subject.case.options.get("covariance_type") == "tied" and name == "covariances"):
+            np.testing.assert_array_equal(new.reshape(3, -1)[1], old.reshape(3, -1)[1])
+    assert not np.allclose(subject.step(updated).table[..., 0], before[..., 0])
+
+
+def test_take_picks_states(subject):
+    order = np.array([2, 0, 0])
+    taken = jax.jit(lambda emission: emission.take(order))(subject.case.emission)
+    expected = subject.step().table[..., order]
+    np.testing.assert_allclose(subject.step(taken).table, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_identical_observations_stop_at_the_floor(subject):
+    x = subject.x[0, STATES]
+    found = subject.climb(subject.case.emission, 10, x=x, floor=1e-2)
+    peaks = subject.step(found, x).table[0, :3].diagonal()
+    assert np.isfinite(peaks).all()
+    assert peaks.max() < 3 * -0.5 * np.log(2 * np.pi * 1e-2) + 3
+
+
+def test_pseudo_counts_keep_em_monotone_and_zeros_zero(subject):
+    found = subject.climb(subject.case.emission, 5, counts=500.0)
+    for name, value in values(subject.case.emission).items():
+        if name.endswith(("probs", "rates", "weights")):
+            np.testing.assert_array_equal(values(found)[name] == 0, value == 0)
+
+
+def test_mean_is_that_of_its_samples(subject):
+    emission, x = subject.case.emission, subject.x.reshape(-1, 3, subject.x.shape[-1])
+    found, error = x.mean(0), x.std(0) / np.sqrt(len(x))
+    if isinstance(emission, jh.VonMises):
+        found = np.angle(np.exp(1j * x).mean(0))
+    expected = jax.jit(lambda emission: emission.mean(INPUTS.mean((0, 1))))(emission)
+    assert (np.abs(found - expected) <= 5 * error + 1e-6).all()
+
+
+def test_values_outside_the_support_are_refused_or_impossible(subject):
+    emission, x = subject.case.emission, subject.x.copy()
+    assert emission.fault(subject.gappy[0], INPUTS[0]) is None
+    if subject.case.outside is not None:
+        x[0, 1, -1] = subject.case.outside
+        assert f"{subject.case.outside:g}" in emission.fault(x[0], INPUTS[0])
+        table = subject.step(x=x).table[0]
+        assert np.isneginf(table[1]).all()
+        assert np.isfinite(table[0, 0])
+
+
+def test_from_data_starts_near_the_labelled_states_with_no_zeros(subject):
+    truth, rng = subject.case.emission, np.random.default_rng(0)
+    start = type(truth).from_data(
+        subject.x[0, :1500], STATES[0, :1500], 3, INPUTS[0, :1500], rng, **subject.case.options
+    )
+    outcome = subject.step(start)
+    assert np.isfinite(outcome.table).all()
+    assert outcome.objective > subject.step().objective - 0.3
