@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
 
 from ..parameters import Parametrised, replace
 from ..rules import Rules
+from ..strategy import compiled
 from .clusters import gather
 from .floors import variance_floor
 
@@ -88,6 +89,10 @@ class Emission(Parametrised):
             return f"a frame with only some features missing, which {type(self).__name__} needs"
         return None
 
+    def variance_floor(self, x: np.ndarray, fraction: float | None = None) -> np.ndarray:
+        """What `update` gets as `rules.floor` in a fit to data like `x`, one number a feature."""
+        return variance_floor(x, fraction)
+
     def log_prior(self, rules: Rules) -> Float[Array, ""] | float:
         """The log-density of the parameters under the prior that `update` applies."""
         if rules.prior.emission is not None:
@@ -126,10 +131,12 @@ class Emission(Parametrised):
         start = cls.broad(x, num_states, inputs, **options)
         rows, used = gather(labels, num_states, max(2**16 // num_states, 512))
         picked = None if inputs is None else inputs[rows]
-        return _fit_states(start, x[rows], used.astype(x.dtype), picked, Rules(variance_floor(x)))
+        return _fit_states(
+            start, x[rows], used.astype(x.dtype), picked, Rules(start.variance_floor(x))
+        )
 
 
-@jax.jit
+@compiled
 def _fit_states(start: Any, x: Array, weights: Array, inputs: Array | None, rules: Rules) -> Any:
     """Three M-steps with each state given its own rows; some families only approach the optimum."""
 

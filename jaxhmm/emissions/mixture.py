@@ -16,7 +16,7 @@ from ..numerics import as_float, finite_shift, normalise_counts, safe_divide, sa
 from ..parameters import replace
 from ..rules import Rules
 from .base import Emission, Inputs, Observations, Table
-from .clusters import distances, gather, kmeans, standardise
+from .clusters import gather, kmeans, standardise
 from .gaussian import CovarianceType, Gaussian
 
 
@@ -38,6 +38,9 @@ class _Mixed(Emission):
 
     def fault(self, x: np.ndarray, inputs: np.ndarray | None) -> str | None:
         return self.components.fault(x, inputs)
+
+    def variance_floor(self, x: np.ndarray, fraction: float | None = None) -> np.ndarray:
+        return self.components.variance_floor(x, fraction)
 
     def _shares(self, x: Observations, inputs: Inputs) -> tuple[list[Table], Table]:
         """Each component's density times its weight, over a scale; and the log of that scale."""
@@ -139,14 +142,14 @@ class Mixture(_Mixed):
     ) -> Self:
         if num_components < 1:
             raise ValueError(f"`num_components` must be at least 1, not {num_components}.")
-        rows, used = gather(labels, num_states, max(2**15 // num_states, 64 * num_components))
-        points = standardise(x[rows.ravel()]).reshape(*rows.shape, -1)
-        chosen = distances(points, kmeans(points, used, num_components, rng)[0]).argmin(1)
-        rows, labels = rows[used], (np.arange(num_states)[:, None] * num_components + chosen)[used]
+        rows, used = gather(labels, num_states, max(2**13 // num_states, 64 * num_components))
+        points = standardise(x)
+        centres = kmeans(points[rows], used, num_components, rng)[0]
+        gaps = [((points - own[labels]) ** 2).sum(1) for own in centres.swapaxes(0, 1)]
+        labels = labels * num_components + np.argmin(gaps, 0)
         size = num_states * num_components
         counts = 1 + np.bincount(labels, minlength=size).reshape(num_states, -1)
-        picked = None if inputs is None else inputs[rows]
-        components = component.from_data(x[rows], labels, size, picked, rng, **options)
+        components = component.from_data(x, labels, size, inputs, rng, **options)
         return cls((counts / counts.sum(1, keepdims=True)).astype(x.dtype), components)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from ..data.dataset import Dataset, join
 from ..data.workers import Workers
-from ..emissions.floors import variance_floor
 from ..models.base import Model
 from ..parameters import is_within, list_parameters, map_parameters, replace
 from ..rules import Prior, Rules
@@ -57,7 +56,7 @@ def make_rules(
         shared[: len(sample)] = sample
         sample = np.concatenate(workers.from_all_hosts(shared))
         sample = sample[~np.isnan(sample).all(1)]
-    return Rules(variance_floor(sample, floor_fraction), prior, frozen_names(model, frozen))
+    return Rules(model.emission.variance_floor(sample, floor_fraction), prior, frozen_names(model, frozen))
 
 
 def promote(model: Any, dataset: Dataset) -> Any:
