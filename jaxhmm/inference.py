@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
@@ -16,10 +15,10 @@ from .data.traced import read_traced
 from .data.workers import Workers
 from .example import Example
 from .models.base import IMPOSSIBLE, Model, read_for
-from .numerics import is_concrete, split_rows
+from .numerics import split_rows
 from .progress import progress_bar
 from .stacking import count_members, member
-from .strategy import Optimist
+from .strategy import Optimist, compiled, is_tracing
 
 
 def score(
@@ -34,7 +33,7 @@ def score(
         mesh: Devices to share the examples between. Each host scores the examples it is given.
         **annotations: `lengths`, `mask`, `inputs` and `states`, as in `fit`.
     """
-    if _is_traced(model, data, annotations):
+    if is_tracing():
         return _traced(model, "log_likelihood", data, annotations)
     dataset = read_for(model, data, **annotations)
     scores = np.empty(len(dataset), _result_type(model, dataset))
@@ -74,7 +73,7 @@ def score_all(
     if isinstance(models, list | tuple):
         raise TypeError("`score_all` takes stacked models: call jaxhmm.stack(models) first.")
     one = member(models, 0)
-    if _is_traced(models, data, annotations):
+    if is_tracing():
         batch = read_traced(data, one.ndim, one.emission.num_features, **annotations)
         return _in_chunks(functools.partial(_each_pair, models), batch, one)
     dataset = read_for(one, data, **annotations)
@@ -84,22 +83,16 @@ def score_all(
     return scores
 
 
-def _is_traced(model: Model, data: Any, annotations: Annotations) -> bool:
-    """Inside a caller's `jit` even constant arguments give traced results."""
-    items = data[:1] if isinstance(data, list | tuple) else data
-    return not is_concrete((model, items, annotations, jax.device_put(np.zeros(()))))
-
-
 def _result_type(model: Model, dataset: Dataset) -> np.dtype:
-    return jnp.result_type(dataset.examples[0].x, *jax.tree.leaves(model))
+    return np.result_type(dataset.examples[0].x, jax.tree.leaves(model)[0].dtype)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compiled, static=0)
 def _each(method: str, model: Model, batch: Example) -> Any:
     return jax.vmap(getattr(model, method))(batch)
 
 
-@jax.jit
+@compiled
 def _each_pair(models: Model, batch: Example) -> Array:
     """Models run side by side only as far as the examples leave room in a chunk."""
     sites = batch.x.shape[1:-1]
@@ -172,7 +165,7 @@ def check_numbers(
 def _by_site(
     model: Model, method: str, data: Any, mesh: Mesh | None, annotations: Annotations
 ) -> Any:
-    if _is_traced(model, data, annotations):
+    if is_tracing():
         return _traced(model, method, data, annotations)[1]
     dataset = read_for(model, data, **annotations)
     results: list[Any] = [None] * len(dataset)

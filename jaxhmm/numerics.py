@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import ArrayLike, Float, PyTree
 
 # Accelerators round the operands of float32 products unless told not to.
 einsum = functools.partial(jnp.einsum, precision="highest")
@@ -94,12 +94,12 @@ def split_rows(values: Array, size: int, fill: Any = 0) -> Array:
     return pad_axis(values, pieces * size, fill=fill).reshape(pieces, size, *values.shape[1:])
 
 
-def pairwise_sum(values: Array) -> Array:
-    """Sum the first axis as a tree, so that rounding does not grow with its length."""
-    while len(values) > 4096:
-        # The barrier keeps the compiler from merging the levels back into one running sum.
-        values = lax.optimization_barrier(split_rows(values, 256).sum(1))
-    return values.sum(0)
+def pairwise_sum(values: Float[Array, "lanes steps"]) -> Float[Array, " lanes"]:
+    """Sum each row as a tree, so that rounding does not grow with its length."""
+    while values.shape[1] > 4096:
+        values = pad_axis(values, -(-values.shape[1] // 256) * 256, 1).reshape(len(values), -1, 256)
+        values = values.sum(2)
+    return values.sum(1)
 
 
 def sum_over_pieces(

@@ -60,7 +60,7 @@ class Rules(eqx.Module):
     Attributes:
         floor: The smallest variance allowed for each feature.
         prior: Its `emission` is the counterpart of the part being updated.
-        frozen: Dotted names, relative to that part. The trainer restores these itself; an update
+        frozen: Dotted names, relative to that part, which is itself "". The trainer restores these itself; an update
             need only consult them where one parameter's estimate depends on another.
     """
 
@@ -70,9 +70,10 @@ class Rules(eqx.Module):
 
     def is_frozen(self, name: str) -> bool:
         """Whether the field `name` of this part will keep its value."""
-        return is_within(name, self.frozen)
+        return "" in self.frozen or is_within(name, self.frozen)
 
     def part(self, name: str, **prior: Any) -> "Rules":
         """The rules for the part in the field `name`, with any changes to its prior."""
         inside = (path.removeprefix(f"{name}.") for path in self.frozen if is_within(path, {name}))
+        inside = [""] if self.is_frozen(name) else inside
         return replace(self, frozen=frozenset(inside), prior=replace(self.prior, **prior))

@@ -1,5 +1,6 @@
 """How the code, never the user, chooses between a fast way and an exact one."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import find_top_trace
 from jaxtyping import PyTree
 
 T = TypeVar("T")
@@ -21,6 +23,24 @@ def on_cpu() -> bool:
     return (platform.value or jax.default_backend()) == "cpu"
 
 
+def is_tracing() -> bool:
+    """Whether this runs inside `jit`, `vmap` or `grad`, where even constants may give tracers."""
+    return type(find_top_trace(())).__name__ != "EvalTrace"
+
+
+def compiled(function: Callable[..., T], static: int | tuple[int, ...] = ()) -> Callable[..., T]:
+    """`jax.jit`, with the quickest CPU compiler where this is the outermost call.
+
+    JAX 0.10 still has XLA's older emitters, which compile these kernels in half the time.
+    """
+    plain = jax.jit(function, static_argnums=static)
+    if jax.__version_info__ >= (0, 11):
+        return plain
+    options = {"xla_cpu_use_fusion_emitters": False}
+    quick = jax.jit(function, static_argnums=static, compiler_options=options)
+    return functools.wraps(function)(lambda *args: (plain if is_tracing() else quick)(*args))
+
+
 @jax.custom_batching.custom_vmap
 def everywhere(flag: Array) -> Array:
     """Whether `flag` holds in all its entries and in every lane of every enclosing `vmap`."""
@@ -32,17 +52,33 @@ def _everywhere_batched(size: int, batched: Any, flag: Array) -> tuple[Array, bo
     return everywhere(flag), False
 
 
-def shortcut(valid: Array, fast: Callable[[], T], exact: Callable[[], T]) -> T:
-    """Give `fast()` if `valid` holds throughout the batch, and otherwise `exact()`.
+def shortcut(valid: Array, fast: Callable[..., T], exact: Callable[[], T], *operands: Array) -> T:
+    """Give `fast(*operands)` if `valid` holds throughout the batch, and otherwise `exact()`.
 
     One choice for the whole batch stays a real branch under `vmap`. Inside `optimistic(True)`,
-    `exact` is not even compiled, and an invalid result is NaN instead; see `Optimist`.
+    `exact` is not even compiled, and an invalid result is NaN instead; see `Optimist`. The NaN
+    then goes in through the `operands`, if there are any, to save a pass over a large result.
     """
     valid = everywhere(valid)
+
+    def spoil(tree: Any) -> Any:
+        return jax.tree.map(lambda values: jnp.where(valid, values, jnp.nan), tree)
+
     if optimistic.value:
-        return jax.tree.map(lambda result: jnp.where(valid, result, jnp.nan), fast())
+        return fast(*spoil(operands)) if operands else spoil(fast())
+    shapes = {}
+
+    def flat(branch: Callable[[], T]) -> Any:
+        """Flat results keep XLA from imposing the exact branch's memory layout on the fast one."""
+        result = branch()
+        shapes["result"] = jax.tree.map(lambda v: jax.ShapeDtypeStruct(v.shape, v.dtype), result)
+        return jax.tree.map(jnp.ravel, result)
+
     # Without the checkpoint, `grad` would fill the exact branch's residuals even when it is idle.
-    return lax.cond(valid, fast, jax.checkpoint(exact))
+    result = lax.cond(
+        valid, lambda: flat(lambda: fast(*operands)), lambda: flat(jax.checkpoint(exact))
+    )
+    return jax.tree.map(lambda values, like: values.reshape(like.shape), result, shapes["result"])
 
 
 class Optimist:

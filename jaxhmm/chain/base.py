@@ -100,8 +100,8 @@ class Chain(Parametrised):
     ) -> Posterior:
         """The log-likelihood, the state probabilities given all steps, and EM's statistics."""
         total, marginals, counts = recursions.smooth(self.trellis(log_emissions, length, inputs))
-        statistics = self.statistics(marginals[0], counts, inputs)
-        return Posterior(total, self.by_state(marginals), statistics)
+        statistics = self.statistics(marginals[:, 0], counts, inputs)
+        return Posterior(total, self.by_state(marginals.T), statistics)
 
     def filter(
         self, log_emissions: LogEmissions, length: Length = None, inputs: Inputs = None
@@ -109,8 +109,8 @@ class Chain(Parametrised):
         """The state probabilities given steps so far, and log p(x[t] | x[:t]); zero in padding."""
         trellis = self.trellis(log_emissions, length, inputs, causal=True)
         probs, increments = recursions.causal(trellis)
-        inside = jnp.arange(len(probs)) < trellis.length
-        probs = jnp.where(inside[:, None], self.by_state(probs), 0)
+        inside = jnp.arange(len(increments)) < trellis.length
+        probs = jnp.where(inside[:, None], self.by_state(probs.T), 0)
         return Filtered(probs, jnp.where(inside, increments, 0))
 
     def viterbi(
@@ -130,6 +130,14 @@ class Chain(Parametrised):
         """A path drawn from the posterior."""
         nodes = recursions.sample(key, self.trellis(log_emissions, length, inputs))
         return nodes // self.nodes_per_state
+
+    def pairwise(
+        self, log_emissions: LogEmissions, length: Length = None, inputs: Inputs = None
+    ) -> Float[Array, "steps-1 states states"]:
+        """The probability of state i at step t and j at t + 1, given all steps; zero in padding."""
+        trellis = self.trellis(log_emissions, length, inputs)
+        pairs = recursions.pairwise(trellis)
+        return self.by_state(self.by_state(pairs).swapaxes(1, 2)).swapaxes(1, 2)
 
     def sample(self, key: PRNGKeyArray, steps: int, inputs: Inputs = None) -> Int[Array, " steps"]:
         """A path drawn from the chain, given that it ends where it may."""
@@ -153,12 +161,12 @@ class Chain(Parametrised):
                 f"step, but got {evidence.shape}."
             )
         log_initial, transitions, log_final = self.dynamics(inputs)
-        steps = jnp.arange(len(evidence))[:, None]
-        evidence = jnp.repeat(evidence, self.nodes_per_state, 1)
-        evidence += jnp.where(steps == 0, log_initial, 0)
-        end = len(evidence) if length is None else jnp.minimum(length, len(evidence))
+        steps = jnp.arange(len(evidence))
+        end = len(steps) if length is None else jnp.minimum(length, len(steps))
+        evidence = jnp.repeat(evidence.T, self.nodes_per_state, 0)
+        evidence += jnp.where(steps == 0, log_initial[:, None], 0)
         if log_final is not None and not causal:
-            evidence += jnp.where(steps == end - 1, log_final, 0)
+            evidence += jnp.where(steps == end - 1, log_final[:, None], 0)
         if length is not None:
             evidence = jnp.where(steps < end, evidence, 0)
         transitions = replace(transitions, log_probs=transitions.log_probs.astype(evidence.dtype))

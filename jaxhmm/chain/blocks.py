@@ -1,4 +1,4 @@
-"""A scan that is parallel in time: long chains are cut into blocks that run side by side.
+"""The scan under every recursion. It is parallel in time: long chains are cut into blocks.
 
 A chain soon forgets how it started. So each block starts from a guess, and then from where its
 neighbour ended, until every block starts where the one before it ends. That is the sequential
@@ -14,18 +14,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from ..numerics import split_rows
+from ..numerics import pad_axis, safe_divide
 from ..strategy import on_cpu
 
 Step = Callable[[Array, PyTree], tuple[Array, PyTree]]
+Same = Callable[[Array, Array], Array]
 
 _SHORTEST_BLOCK = 256
-_RUN_UP = 128
+_RUN_UP = 96
 
 
 def count_blocks(steps: int, lanes: int) -> int:
     """Enough blocks to fill the machine's width, if there are enough steps to be worth cutting."""
-    width = 128 if on_cpu() else 8192
+    width = 136 if on_cpu() else 8192
     blocks = min(width // lanes, steps // _SHORTEST_BLOCK)
     return blocks if blocks >= 8 else 1
 
@@ -38,43 +39,67 @@ def same_logs(a: Array, b: Array) -> Array:
 
 def same_ratios(a: Array, b: Array) -> Array:
     """Whether two messages are proportional, in even their smallest entries."""
-    a, b = a / a.max(0), b / b.max(0)
+    a, b = safe_divide(a, a.max(0)), safe_divide(b, b.max(0))
     return ~(jnp.abs(a - b) > 32 * jnp.finfo(a.dtype).eps * a)
 
 
-def scan_blocks(
-    step: Step,
-    start: Array,
-    inputs: PyTree,
-    same: Callable[[Array, Array], Array],
-    blocks: int,
-    reverse: bool = False,
-) -> PyTree:
-    """The outputs of `lax.scan`, for arrays whose last axis is lanes.
+def scan_steps(
+    step: Step, start: Array, inputs: PyTree, same: Same, blocks: int, reverse: bool = False
+) -> tuple[Array, PyTree]:
+    """`lax.scan` over the last axis of arrays `(lanes, ..., steps)`; in blocks, only its outputs.
 
-    The end is padded with inputs of zeros, which `step` must take for steps outside the chain.
+    `step` and `start` have the lanes last instead, so that each step is wide vector work. The
+    end may be padded with inputs of zeros, which `step` must take for steps outside the chain.
     """
-    if blocks == 1:
-        return lax.scan(step, start, inputs, reverse=reverse)[1]
-    steps, lanes = len(jax.tree.leaves(inputs)[0]), start.shape[-1]
-    size = -(-steps // blocks)
-    blocks = -(-steps // size)
+    lanes, *_, steps = jax.tree.leaves(inputs)[0].shape
+    # Transposing is ten times slower when strides are large powers of two, as everything then
+    # lands in a few sets of the cache. So blocks get an odd length and outputs an odd row count.
+    size = steps if blocks == 1 else -(-steps // blocks) | 1
+    states = len(start)
+    spare_row = on_cpu() and start.ndim == 2 and states % 2 == 0 and start.size * blocks % 64 == 0
 
     def fold(values: Array) -> Array:
-        return jnp.moveaxis(split_rows(values, size), 0, -1).reshape(size, *values.shape[1:-1], -1)
+        values = pad_axis(values, blocks * size, -1).reshape(*values.shape[:-1], blocks, size)
+        values = jnp.moveaxis(values, (-1, 0), (0, -2))
+        return values.reshape(*values.shape[:-2], -1)
+
+    def padded_step(carry: Array, row: PyTree) -> tuple[Array, PyTree]:
+        carry, output = step(carry, row)
+        pad = lambda message: (
+            pad_axis(message, states + spare_row) if message.ndim == 2 else message
+        )  # noqa: E731
+        return carry, jax.tree.map(pad, output)
 
     def unfold(values: Array) -> Array:
-        values = jnp.moveaxis(values.reshape(*values.shape[:-1], lanes, blocks), -1, 0)
-        return values.reshape(-1, *values.shape[2:])[:steps]
+        values = values[:, :states] if values.ndim == 3 else values
+        values = jnp.moveaxis(values.reshape(*values.shape[:-1], lanes, blocks), (0, -2), (-1, 0))
+        return values.reshape(*values.shape[:-2], -1)[..., :steps]
 
-    inputs, guess = jax.tree.map(fold, inputs), jnp.repeat(start, blocks, -1)
+    rows = jax.tree.map(fold, inputs)
+    if blocks == 1:
+        end, outputs = lax.scan(padded_step, start, rows, reverse=reverse)
+        return end, jax.tree.map(unfold, outputs)
     leads = jnp.arange(lanes * blocks) % blocks == (blocks - 1 if reverse else 0)
+    guess = jnp.repeat(start, blocks, -1)
+    return start, jax.tree.map(
+        unfold, _until_joined(padded_step, guess, rows, same, leads, blocks, reverse)
+    )
+
+
+def _until_joined(
+    step: Step, guess: Array, rows: PyTree, same: Same, leads: Array, blocks: int, reverse: bool
+) -> PyTree:
+    """Scan all blocks again and again, until each but the `leads` starts where the last ends."""
+    size = len(jax.tree.leaves(rows)[0])
 
     def advance(count: Array, state: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        index = size - 1 - count if reverse else count
-        row = jax.tree.map(lambda rows: lax.dynamic_index_in_dim(rows, index, 0, False), inputs)
+        index = (size - 1 - count if reverse else count).astype(jnp.uint32)
+        row = jax.tree.map(lambda rows: lax.dynamic_index_in_dim(rows, index, 0, False), rows)
         carry, output = step(state[0], row)
-        store = lambda rows, new: lax.dynamic_update_index_in_dim(rows, new, index, 0)  # noqa: E731
+
+        def store(rows: Array, new: Array) -> Array:
+            return lax.dynamic_update_index_in_dim(rows, new, index, 0)
+
         return carry, jax.tree.map(store, state[1], output)
 
     def run_pass(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -82,10 +107,9 @@ def scan_blocks(
         skipped = jnp.where(passes == 0, size - _RUN_UP, 0)
         ends, outputs = lax.fori_loop(skipped, size, advance, (starts, outputs))
         wanted = jnp.where(leads, guess, jnp.roll(ends, -1 if reverse else 1, -1))
-        settled = (passes > 0) & (same(starts, wanted).all() | (passes == blocks))
-        return passes + 1, settled, wanted, outputs
+        joined = (passes > 0) & (same(starts, wanted).all() | (passes == blocks))
+        return passes + 1, joined, wanted, outputs
 
-    shapes = jax.eval_shape(step, guess, jax.tree.map(lambda rows: rows[0], inputs))[1]
+    shapes = jax.eval_shape(step, guess, jax.tree.map(lambda rows: rows[0], rows))[1]
     outputs = jax.tree.map(lambda like: jnp.zeros((size, *like.shape), like.dtype), shapes)
-    outputs = lax.while_loop(lambda state: ~state[1], run_pass, (0, False, guess, outputs))[3]
-    return jax.tree.map(unfold, outputs)
+    return lax.while_loop(lambda state: ~state[1], run_pass, (0, False, guess, outputs))[3]

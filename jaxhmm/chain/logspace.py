@@ -2,18 +2,15 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from ..numerics import finite_shift, logsumexp, safe_divide, softmax, sum_over_pieces
+from ..numerics import finite_shift, logsumexp, pad_axis, safe_divide, softmax, sum_over_pieces
 from ..parameters import replace
-from .blocks import same_logs, scan_blocks
+from .blocks import same_logs, scan_steps
 from .transitions import Message, Transitions
-from .trellis import Trellis
-
-Messages = Float[Array, "steps states lanes"]
+from .trellis import Messages, Trellis
 
 
 class Smoothed(NamedTuple):
@@ -43,94 +40,84 @@ class Filtered(NamedTuple):
 
 def _per_step(trellis: Trellis) -> Array | None:
     """The transitions as an input of the scan, if they vary."""
-    moves = trellis.transitions
-    return moves.widen(len(trellis.length)).log_probs if moves.varying else None
+    return jnp.moveaxis(trellis.own_log_probs, 1, -1) if trellis.transitions.varying else None
 
 
-def _at_step(trellis: Trellis, log_probs: Array | None) -> Transitions:
-    moves = trellis.transitions
+def _moves_in(trellis: Trellis, blocks: int) -> Transitions:
+    """Widened here, once, and not at every step."""
+    return trellis.moves.serving(len(trellis.length) * blocks)
+
+
+def _at_step(moves: Transitions, log_probs: Array | None) -> Transitions:
     return moves if log_probs is None else replace(moves, log_probs=log_probs)
 
 
-def forward(trellis: Trellis, blocks: int, best: bool = False) -> tuple[Messages, Array]:
-    """Each step's log-weights, scaled so that the largest is one, and the logs of the scales."""
+def forward(trellis: Trellis, blocks: int, best: bool = False) -> tuple[Messages, Array, Array]:
+    """Each step's log-weights less their largest, those largest, and the last step's weights."""
+    moves = _moves_in(trellis, blocks)
 
     def step(predicted: Message, row: tuple) -> tuple[Message, tuple[Message, Array]]:
         evidence, linked, log_probs = row
         joint = predicted + evidence
         scale = finite_shift(joint.max(0))
         weights = joint - scale
-        predicted = _at_step(trellis, log_probs).predict(weights, best)
-        return jnp.where(linked, predicted, 0), (weights, scale)
+        predicted = _at_step(moves, log_probs).predict(weights, best)
+        # Past its end a chain stands still; blocks there start afresh, and so agree at once.
+        return jnp.where(linked, predicted, weights if blocks == 1 else 0), (weights, scale)
 
     rows = trellis.evidence, trellis.linked, _per_step(trellis)
-    return scan_blocks(step, jnp.zeros_like(trellis.evidence[0]), rows, same_logs, blocks)
-
-
-def _last(trellis: Trellis, weights: Messages) -> Message:
-    return jnp.take_along_axis(weights, jnp.maximum(trellis.length - 1, 0)[None, None], 0)[0]
+    end, (weights, scales) = scan_steps(step, trellis.filled(0), rows, same_logs, blocks)
+    if blocks == 1:
+        return weights, scales, end.T
+    last = jnp.maximum(trellis.length - 1, 0)[:, None, None]
+    return weights, scales, jnp.take_along_axis(weights, last, 2, mode="clip")[..., 0]
 
 
 def log_likelihood(trellis: Trellis) -> Float[Array, " lanes"]:
     """The forward pass alone."""
-    weights, scales = forward(trellis, trellis.blocks)
-    return trellis.total(scales) + logsumexp(_last(trellis, weights), 0)
+    _, scales, last = forward(trellis, trellis.blocks)
+    return trellis.total(scales) + logsumexp(last, 1)
 
 
 def causal(trellis: Trellis, blocks: int) -> Filtered:
     """The forward pass, normalised."""
-    weights, scales = forward(trellis, blocks)
+    weights, scales, _ = forward(trellis, blocks)
     totals = logsumexp(weights, 1)
-    before = jnp.pad(jnp.where(totals == -jnp.inf, 0, totals)[:-1], [(1, 0), (0, 0)])
+    before = jnp.pad(jnp.where(totals == -jnp.inf, 0, totals)[:, :-1], [(0, 0), (1, 0)])
     return Filtered(softmax(weights, 1), scales + totals - before)
 
 
-def _count_moves(trellis: Trellis, weights: Messages, following: Messages) -> Array:
-    """Expected moves: the derivative of each step's prediction, weighted by what followed."""
-    moves = trellis.transitions.widen(len(trellis.length))
-
-    def count(weights: Messages, following: Messages) -> Array:
-        def predict_all(moves: Transitions) -> Messages:
-            axes = (0 if moves.varying else None, 0)
-            return jax.vmap(type(moves).predict, axes)(moves, weights)
-
-        return jax.vjp(predict_all, moves)[1](following)[0].log_probs
-
-    if moves.varying:
-        return count(weights, following)
-    return sum_over_pieces(count, max(2**18 // moves.log_probs.size, 64), weights, following)
+def _count_moves(trellis: Trellis, weights: Messages, marginals: Messages) -> Array:
+    moves = trellis.moves.widen(len(trellis.length))
+    weights, following = weights.T, pad_axis(marginals.T[1:], weights.shape[-1])
+    size = len(weights) if moves.varying else max(2**18 // moves.log_probs.size, 64)
+    return jnp.moveaxis(sum_over_pieces(moves.count, size, weights, following), -1, 0)
 
 
 def smooth(trellis: Trellis, blocks: int) -> Smoothed:
     """Forward in logs, then backward in probabilities.
 
-    Going back, each state's probability is shared among its predecessors in proportion to their
-    terms in the forward sum, which is that sum's derivative. Whatever underflows here is a
-    negligible posterior probability, so nothing that matters is lost.
+    Whatever underflows going back is a negligible posterior probability, so nothing is lost.
     """
-    weights, scales = forward(trellis, blocks)
-    last = _last(trellis, weights)
-    steps = jnp.arange(1, len(weights) + 1)[:, None]
-    ending = softmax(last, 0)
+    weights, scales, last = forward(trellis, blocks)
+    moves, ending = _moves_in(trellis, blocks), jnp.repeat(softmax(last, 1).T, blocks, -1)
 
     def step(following: Message, row: tuple) -> tuple[Message, Message]:
-        weights, linked, is_last, log_probs = row
-        (shares,) = jax.vjp(_at_step(trellis, log_probs).predict, weights)[1](following)
-        own = jnp.repeat(ending, following.shape[-1] // ending.shape[-1], -1)
-        marginals = jnp.where(linked, shares, jnp.where(is_last, own, 0))
+        weights, remaining, log_probs = row
+        shares = _at_step(moves, log_probs).pull_back(weights, following)
+        marginals = jnp.where(remaining > 1, shares, jnp.where(remaining == 1, ending, 0))
         return marginals, marginals
 
     def same(a: Message, b: Message) -> Array:
         return same_logs(safe_divide(a, a.sum(0)), safe_divide(b, b.sum(0)))
 
-    rows = weights, trellis.linked, steps == trellis.length, _per_step(trellis)
-    marginals = scan_blocks(step, jnp.ones_like(last) / len(last), rows, same, blocks, True)
-    if len(weights) > 64:  # Rounding has had room to drift.
+    steps = weights.shape[-1]
+    rows = weights, trellis.length[:, None] - jnp.arange(steps), _per_step(trellis)
+    _, marginals = scan_steps(step, trellis.filled(1 / len(ending)), rows, same, blocks, True)
+    if steps > 64:  # Rounding has had room to drift.
         marginals = safe_divide(marginals, marginals.sum(1, keepdims=True))
-    total = trellis.total(scales) + logsumexp(last, 0)
-    marginals = jnp.where(total == -jnp.inf, 0, marginals)
-    following = jnp.concatenate([marginals[1:], jnp.zeros_like(marginals[:1])])
-    return Smoothed(total, marginals, _count_moves(trellis, weights, following))
+    total = trellis.total(scales) + logsumexp(last, 1)
+    return Smoothed(total, marginals, _count_moves(trellis, weights, marginals))
 
 
 def _argmax(values: Message) -> Int[Array, " lanes"]:
@@ -139,24 +126,23 @@ def _argmax(values: Message) -> Int[Array, " lanes"]:
     return jnp.where(values == values.max(0), rows, len(values) - 1).min(0)
 
 
-def backtrack(trellis: Trellis, weights: Messages, blocks: int) -> Int[Array, "steps lanes"]:
-    """From the end, pick the state with the most weight given the one after it."""
+def best_path(trellis: Trellis, noise: Messages | None = None) -> tuple[Array, Array]:
+    """Viterbi's score and path; with Gumbel `noise`, a path drawn in proportion to its weight.
+
+    From the end, each state is the one with the most weight given the one after it. It is -1 in
+    padding, and throughout if there is no path.
+    """
+    weights, scales, last = forward(trellis, trellis.blocks, best=noise is None)
+    moves = trellis.moves
 
     def step(following: Array, row: tuple) -> tuple[Array, Array]:
         weights, linked, log_probs = row
-        onward = _at_step(trellis, log_probs).into(following)
+        onward = _at_step(moves, log_probs).into(following)
         states = _argmax(weights + jnp.where(linked, onward, 0))
         return states, states
 
-    rows = weights, trellis.linked, _per_step(trellis)
+    rows = weights if noise is None else weights + noise, trellis.linked, _per_step(trellis)
     start = jnp.zeros_like(trellis.length, jnp.int32)
-    path = scan_blocks(step, start, rows, jnp.equal, blocks, reverse=True)
-    possible = _last(trellis, weights).max(0) > -jnp.inf
-    return jnp.where(trellis.inside & possible, path, -1)
-
-
-def viterbi(trellis: Trellis) -> tuple[Float[Array, " lanes"], Int[Array, "steps lanes"]]:
-    """The best path's log-probability and its states; -1 in padding or if there is no path."""
-    weights, scales = forward(trellis, trellis.blocks, best=True)
-    total = trellis.total(scales) + _last(trellis, weights).max(0)
-    return total, backtrack(trellis, weights, trellis.blocks)
+    _, path = scan_steps(step, start, rows, jnp.equal, trellis.blocks, reverse=True)
+    total = trellis.total(scales) + last.max(1)
+    return total, jnp.where(trellis.inside & (total > -jnp.inf)[:, None], path, -1)

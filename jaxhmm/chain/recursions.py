@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from ..numerics import softmax
+from ..parameters import replace
 from ..strategy import shortcut
 from . import logspace, scaled
 from .logspace import Filtered, Smoothed
@@ -42,11 +44,6 @@ def _log_likelihood_lanes(trellis: Trellis) -> Array:
 
     result, valid = scaled.causal(trellis)
     return shortcut(valid, lambda: trellis.total(result.increments), looking_back)
-
-
-def _sample_lanes(trellis: Trellis, noise: Array) -> Array:
-    weights, _ = logspace.forward(trellis, trellis.blocks)
-    return logspace.backtrack(trellis, weights + noise, trellis.blocks)
 
 
 def _change_in_log_likelihood(smoothed: Smoothed, change: Trellis) -> Array:
@@ -91,12 +88,25 @@ def _causal_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Filt
     return causal(*primals), jax.jvp(plain, primals, tangents)[1]
 
 
+def pairwise(trellis: Trellis) -> Float[Array, "steps-1 states states"]:
+    """Each step's smoothed probabilities, shared among the states of the step before."""
+    weights = single_lane(lambda trellis: logspace.forward(trellis, blocks=1)[0])(trellis)
+    moves, states = trellis.transitions, jnp.arange(len(weights))
+
+    def matrix(log_probs: Array) -> Array:
+        return replace(moves, log_probs=log_probs[..., None]).into(states)
+
+    matrices = jax.vmap(matrix)(moves.log_probs[:-1]) if moves.varying else matrix(moves.log_probs)
+    shares = softmax(weights.T[:-1, :, None] + matrices, 1)
+    return shares * smooth(trellis).marginals.T[1:, None]
+
+
 def viterbi(trellis: Trellis) -> tuple[Float[Array, ""], Int[Array, " steps"]]:
     """The best path's log-probability and its states."""
-    return lanewise(logspace.viterbi)(lax.stop_gradient(trellis))
+    return lanewise(logspace.best_path)(lax.stop_gradient(trellis))
 
 
 def sample(key: PRNGKeyArray, trellis: Trellis) -> Int[Array, " steps"]:
-    """A path drawn in proportion to its weight: with Gumbel noise, the largest is a draw."""
+    """A path drawn in proportion to its weight."""
     noise = jax.random.gumbel(key, trellis.evidence.shape, jnp.result_type(trellis.evidence))
-    return lanewise(_sample_lanes)(lax.stop_gradient(trellis), noise)
+    return lanewise(logspace.best_path)(lax.stop_gradient(trellis), noise)[1]

@@ -1,6 +1,6 @@
 """One step of a chain in the log domain, for each pattern of allowed moves.
 
-Inside the kernels every array has a last axis of lanes, one for each chain in the batch.
+Inside a scan every array has a last axis of lanes, one for each chain in the batch.
 `log_probs` may have fewer lanes than the messages: each then serves a run of adjacent ones.
 """
 
@@ -14,10 +14,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from ..numerics import finite_shift, logaddexp, logsumexp, safe_log
+from ..numerics import einsum, finite_shift, logaddexp, logsumexp, safe_log, split_rows
 from ..parameters import replace
 
 Message = Float[Array, "states lanes"]
+Steps = Float[Array, "steps states lanes"]
 
 
 class Transitions(eqx.Module):
@@ -41,6 +42,22 @@ class Transitions(eqx.Module):
     def into(self, states: Int[Array, " lanes"]) -> Message:
         """The log-probability of moving from each state into `states`."""
 
+    def pull_back(self, log_weights: Message, following: Message) -> Message:
+        """Share each state's `following` probability among those it came from.
+
+        The shares are the terms of `predict`'s sum over their total, which is its derivative.
+        """
+        return jax.vjp(self.predict, log_weights)[1](following)[0]
+
+    def count(self, log_weights: Steps, following: Steps) -> Array:
+        """The same shares by move, summed over the steps unless the transitions vary."""
+
+        def predict_all(moves: Self) -> Array:
+            axes = (0 if self.varying else None, 0)
+            return jax.vmap(type(self).predict, axes)(moves, log_weights)
+
+        return jax.vjp(predict_all, self)[1](following)[0].log_probs
+
     @property
     def forgets(self) -> bool:
         """Whether messages can be expected to lose track of how they started."""
@@ -61,16 +78,25 @@ class Dense(Transitions):
 
     def predict(self, log_weights: Message, best: bool = False) -> Message:
         log_probs = self.serving(log_weights.shape[-1]).log_probs
-        if best and len(log_weights) <= 32:
-            # Written out, the terms fuse into one pass; a reduction would store all K² of them.
-            return functools.reduce(jnp.maximum, map(jnp.add, log_weights, log_probs))
-        terms = log_weights[:, None] + log_probs
-        return terms.max(0) if best else logsumexp(terms, 0)
+        if not best:
+            return logsumexp(log_weights[:, None] + log_probs, 0)
+        # Written out, up to 32 terms fuse into one pass; a reduction would store all K² of them.
+        groups = -(-len(log_weights) // 32)
+        weights, moves = (
+            split_rows(rows, groups, -jnp.inf) for rows in (log_weights[:, None], log_probs)
+        )
+        return functools.reduce(jnp.maximum, map(jnp.add, weights, moves)).max(0)
 
     def into(self, states: Int[Array, " lanes"]) -> Message:
         groups = self.log_probs.shape[-1]
         pick = jax.vmap(lambda matrix, ends: matrix.T[ends].T, (2, 0), 1)
         return pick(self.log_probs, states.reshape(groups, -1)).reshape(-1, len(states))
+
+
+def _shift(values: Array, offset: int, fill: float) -> Array:
+    """Move the rows of messages on by `offset` states."""
+    widths = [(0, 0, 0)] * (values.ndim - 2) + [(offset, -offset, 0), (0, 0, 0)]
+    return lax.pad(values, jnp.array(fill, values.dtype), widths)
 
 
 class Band(Transitions):
@@ -82,13 +108,38 @@ class Band(Transitions):
     def forgets(self) -> bool:
         return min(self.offsets) < 0 < max(self.offsets)
 
-    def predict(self, log_weights: Message, best: bool = False) -> Message:
-        never = jnp.array(-jnp.inf, log_weights.dtype)
+    def _terms(self, log_weights: Array) -> list[Array]:
         diagonals = self.serving(log_weights.shape[-1]).log_probs
+        pairs = zip(self.offsets, diagonals, strict=True)
+        return [_shift(log_weights, offset, -jnp.inf) + diagonal for offset, diagonal in pairs]
+
+    def _flows(self, log_weights: Array, following: Array) -> list[Array]:
+        """The probability of each move. Written out, this vectorises where autodiff's does not."""
         terms = [
-            lax.pad(log_weights, never, [(offset, -offset, 0), (0, 0, 0)]) + diagonal
-            for offset, diagonal in zip(self.offsets, diagonals, strict=True)
+            jnp.maximum(term, jnp.finfo(term.dtype).min / 2) for term in self._terms(log_weights)
         ]
+        if len(terms) == 2:
+            first = terms[0] > terms[1]
+            odds = jnp.exp(jnp.where(first, terms[1] - terms[0], terms[0] - terms[1]))
+            major = following / (1 + odds)
+            return [major * jnp.where(first, 1, odds), major * jnp.where(first, odds, 1)]
+        top = lax.stop_gradient(functools.reduce(jnp.maximum, terms))
+        shares = [jnp.exp(term - top) for term in terms]
+        return [share * (following / sum(shares)) for share in shares]
+
+    def pull_back(self, log_weights: Message, following: Message) -> Message:
+        flows = zip(self.offsets, self._flows(log_weights, following), strict=True)
+        return functools.reduce(jnp.add, (_shift(flow, -offset, 0) for offset, flow in flows))
+
+    def count(self, log_weights: Steps, following: Steps) -> Array:
+        if self.varying:
+            return super().count(log_weights, following)
+        ones = jnp.ones(len(following), following.dtype)  # A product is far quicker than `sum`.
+        flows = self._flows(log_weights, following)
+        return jnp.stack([einsum("t,tkb->kb", ones, flow) for flow in flows])
+
+    def predict(self, log_weights: Message, best: bool = False) -> Message:
+        terms = self._terms(log_weights)
         top = functools.reduce(jnp.maximum, terms)
         if best:
             return top

@@ -40,7 +40,7 @@ def round_up(size: int, least: int = 1) -> int:
 def _padded_sites(shapes: set[Shape]) -> dict[Shape, Shape]:
     """Lattices of one shape need no padding; that is the usual case, and the quickest."""
     if len(next(iter(shapes))) == 1:
-        return {shape: (round_up(shape[0], 32),) for shape in shapes}
+        return {shape: (round_up(shape[0] - 8, 32) + 8,) for shape in shapes}
     if len(shapes) == 1:
         return {shape: shape for shape in shapes}
     return {shape: tuple(-(-size // 16) * 16 for size in shape) for shape in shapes}
@@ -100,7 +100,7 @@ def fitting(footprint: int, sites: Shape) -> int:
     most = chunk_budget() // footprint
     if len(sites) == 1:  # A scan over few sequences is all overhead, so they may outgrow the cache.
         most = max(most, min(16, 16 * chunk_budget() // footprint))
-    return 1 << max(most, 1).bit_length() - 1
+    return min(1 << max(most, 1).bit_length() - 1, 64)
 
 
 def _chunk_size(count: int, sites: Shape, footprint: int, workers: int, repeats: int) -> int:

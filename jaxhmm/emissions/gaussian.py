@@ -1,5 +1,6 @@
 """Gaussian emissions."""
 
+import functools
 from typing import Any, ClassVar, Literal, Self
 
 import equinox as eqx
@@ -108,15 +109,16 @@ class Gaussian(Emission):
         if not gaussians.expansion_pays(for_statistics=False):
             return gaussians.log_density(x)
         terms, coefficients, accurate, _ = gaussians.expand(x)
-        fast = lambda: einsum("nf,kf->nk", terms, coefficients)  # noqa: E731
-        return shortcut(accurate, fast, lambda: gaussians.log_density(x))
+        product = functools.partial(einsum, "kf,nf->kn")
+        exact = lambda: gaussians.log_density(x).T  # noqa: E731
+        return shortcut(accurate, lambda left: product(left, terms), exact, coefficients).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Moments:
         gaussians = self._by_state()
         if not gaussians.expansion_pays(for_statistics=True):
             return gaussians.statistics(x, weights)
         terms, _, accurate, from_sums = gaussians.expand(x)
-        fast = lambda: from_sums(einsum("nk,nf->kf", weights, terms))  # noqa: E731
+        fast = lambda: from_sums(einsum("kn,nf->kf", weights.T, terms))  # noqa: E731
         return shortcut(accurate, fast, lambda: gaussians.statistics(x, weights))
 
     def _prior_moments(self, rules: Rules) -> tuple[Moments, Array]:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ..numerics import einsum
+from ..numerics import einsum, pad_axis
 from ..strategy import shortcut
 from .base import Expansion, Observations, Table
 
@@ -51,6 +51,10 @@ def _centre(means: Array, precisions: Array) -> Array:
     return lax.stop_gradient((means * precisions).sum(0) / precisions.sum(0))
 
 
+def _with_ones(x: Observations) -> Float[Array, "terms observations"]:
+    return pad_axis(x.T, x.shape[1] + 1, fill=1)
+
+
 def residuals(x: Observations, mean: Array) -> tuple[Array, Array]:
     """Which features are present, and their differences from `mean`, zero for the others."""
     present = ~jnp.isnan(x)
@@ -65,18 +69,18 @@ class Independent(NamedTuple):
 
     def expand(self, x: Observations) -> Expansion:
         precisions = 1 / self.variances
-        centre, size = _centre(self.means, precisions), x.shape[1]
-        offsets, x = self.means - centre, x - centre
+        centre = _centre(self.means, precisions)
+        offsets, size = self.means - centre, x.shape[1]
         distances = (offsets**2 * precisions).sum(1, keepdims=True)
         constants = -0.5 * (distances + (jnp.log(self.variances) + LOG_TAU).sum(1, keepdims=True))
-        coefficients = jnp.concatenate([offsets * precisions, -0.5 * precisions, constants], 1)
+        parts = offsets * precisions, -0.5 * precisions, constants
 
         def statistics(sums: Array) -> Moments:
             count = jnp.broadcast_to(sums[:, -1:], offsets.shape)
             return Moments(count, sums[:, :size], sums[:, size:-1]).about(offsets)
 
-        terms = jnp.concatenate([x.T, x.T**2, jnp.ones_like(x.T[:1])]).T
-        return Expansion(terms, coefficients, _is_accurate(distances, x), statistics)
+        terms = jnp.concatenate([x - centre, (x - centre) ** 2, jnp.ones_like(x[:, :1])], 1)
+        return Expansion(terms, jnp.concatenate(parts, 1), _is_accurate(distances, x), statistics)
 
     def log_density(self, x: Observations) -> Table:
         def by_feature(x: Array, mean: Array, variance: Array) -> Array:
@@ -129,17 +133,18 @@ class Correlated(NamedTuple):
         offsets, x, size = self.means - centre, x - centre, x.shape[1]
         slopes = einsum("kij,kj->ki", precisions, offsets)
         constants = -0.5 * ((slopes * offsets).sum(1) + log_determinants + size * LOG_TAU)
-        curvatures = -0.5 * precisions.reshape(len(offsets), -1)
-        coefficients = jnp.concatenate([slopes, curvatures, constants[:, None]], 1)
+        # One quadratic form in [x, 1].
+        upper = jnp.concatenate([-0.5 * precisions, jnp.zeros_like(slopes)[..., None]], 2)
+        lower = jnp.concatenate([slopes, constants[:, None]], 1)
+        coefficients = jnp.concatenate([upper.reshape(len(lower), -1), lower], 1)
         reach = jnp.sqrt(offsets**2 + jnp.diagonal(self.covariances, axis1=1, axis2=2))
         cancellation = (jnp.abs(precisions) * outer(reach, reach)).sum((1, 2))
 
         def statistics(sums: Array) -> Moments:
-            second = sums[:, size:-1].reshape(precisions.shape)
-            return Moments(sums[:, -1:], sums[:, :size], second).about(offsets)
+            sums = sums.reshape(-1, size + 1, size + 1)
+            return Moments(sums[:, -1, -1:], sums[:, -1, :-1], sums[:, :-1, :-1]).about(offsets)
 
-        products = (x.T[:, None] * x.T).reshape(-1, len(x))
-        terms = jnp.concatenate([x.T, products, jnp.ones_like(x.T[:1])]).T
+        terms = (_with_ones(x)[:, None] * _with_ones(x)).reshape(-1, len(x)).T
         return Expansion(terms, coefficients, _is_accurate(cancellation, x), statistics)
 
     def log_density(self, x: Observations) -> Table:

@@ -19,6 +19,7 @@ from ..example import Example, as_rows
 from ..numerics import as_float, is_concrete
 from ..parameters import Parametrised, replace
 from ..rules import Rules
+from ..strategy import compiled
 
 
 class Expectation(NamedTuple):
@@ -221,12 +222,12 @@ def read_for(model: Model, data: Any, **annotations: Any) -> Dataset:
     return dataset
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(compiled, static=1)
 def _call(model: Model, method: str, *args: Any) -> Any:
     return getattr(model, method)(*args)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(compiled, static=2)
 def _sample(
     model: Model, key: PRNGKeyArray, sites: tuple[int, ...], inputs: Any
 ) -> tuple[Array, Array]:

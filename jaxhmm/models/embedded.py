@@ -1,6 +1,6 @@
 """The embedded (pseudo 2-D) HMM: a chain of super-states, each an HMM of one line."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import equinox as eqx
@@ -15,7 +15,7 @@ from ..chain.markov import MarkovChain
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example, as_rows, restrict
-from ..numerics import is_concrete, pad_axis
+from ..numerics import einsum, is_concrete, pad_axis
 from ..stacking import stack
 from .base import Expectation, Model
 from .starts import Start, check_count, segment
@@ -129,35 +129,44 @@ class EmbeddedHMM(Model):
             return np.arange(supers)[:, None] + np.arange(lines - supers + 1)
         return None
 
-    def _each_super_state(self, function: Callable, example: Example, *own: Any) -> Any:
-        """`function(emission, lines, observed, *own)` for each super-state's part of both."""
-        reach, lines = self._reach(example), example._replace(weight=None).cleaned()
-        numbers = np.maximum(_numbering(self.counts, self.super_axis), 0)
-        if reach is not None:
-            lines = jax.tree.map(lambda values: values[reach], lines)
+    def _grouped(self, example: Example) -> tuple[np.ndarray, Example, Array]:
+        """The emission's states in groups, and each group's lines `(groups, steps, lines, ...)`.
 
-        def run(states: Array, lines: tuple[Example, Array], *own: Any) -> Any:
-            return function(self.emission.take(states), *lines, *own)
-
-        axes = (0, None if reach is None else 0, *[0] * len(own))
-        return jax.vmap(run, axes)(numbers, lines, *own)
+        Super-states share one group unless each has a reach of its own. Lines come after steps,
+        and in whole vectors, as the inner chains read them; spare ones count as unobserved.
+        """
+        reach, (clean, observed) = self._reach(example), example.cleaned()
+        lines = np.arange(len(observed))[None] if reach is None else reach
+        spare = [(0, 0), (0, -lines.shape[1] % 8)]
+        real, lines = np.pad(np.ones_like(lines, bool), spare), np.pad(lines, spare)
+        parts = Example(clean.x, inputs=clean.inputs, states=clean.states), observed
+        clean, observed = jax.tree.map(lambda values: values[lines].swapaxes(1, 2), parts)
+        numbers = np.maximum(_numbering(self.counts, self.super_axis), 0).reshape(len(lines), -1)
+        return numbers, clean, observed & real[:, None]
 
     def _inner_pass(self, method: str, example: Example) -> Any:
         """A chain method's result for each super-state on each line within its reach."""
+        numbers, lines, observed = self._grouped(example)
 
-        def run(emission: Emission, lines: Example, observed: Array, chain: MarkovChain) -> Any:
-            table = emission.log_density(as_rows(lines.x), as_rows(lines.inputs))
-            table = jnp.where(observed[..., None], table.reshape(*observed.shape, -1), 0)
-            table = restrict(table, None if lines.states is None else lines.states[..., 1])
-            return jax.vmap(lambda line: getattr(chain, method)(line, example.extent(1)))(table)
+        def tabulate(states: Array, lines: Example, observed: Array) -> Array:
+            table = self.emission.take(states).log_density(as_rows(lines.x), as_rows(lines.inputs))
+            table = jnp.where(observed, table.T.reshape(-1, max(self.counts), *observed.shape), 0)
+            known = None if lines.states is None else lines.states[..., 1]
+            return restrict(jnp.moveaxis(table, 1, -1), known)
 
-        return self._each_super_state(run, example, self.inner)
+        def run(chain: MarkovChain, table: Array) -> Any:
+            return jax.vmap(lambda line: getattr(chain, method)(line, example.extent(1)), 1)(table)
+
+        tables = jax.vmap(tabulate)(numbers, lines, observed)
+        return jax.vmap(run)(self.inner, tables.reshape(-1, *tables.shape[2:]))
 
     def _on_all_lines(self, values: Array, example: Example, fill: float) -> Array:
         """From `(super-state, line within reach, ...)` to `(line, super-state, ...)`."""
-        if self._reach(example) is not None:
+        reach, supers, lines = self._reach(example), len(values), len(example.x)
+        values = values[:, : lines if reach is None else reach.shape[1]]
+        if reach is not None:
             # Reading rows of H + 1 entries as rows of H moves row s along by s.
-            supers, lines, rest = len(values), len(example.x), values.shape[2:]
+            rest = values.shape[2:]
             values = pad_axis(values, lines + 1, 1, fill).reshape(-1, *rest)[: supers * lines]
             values = values.reshape(supers, lines, *rest)
         return values.swapaxes(0, 1)
@@ -188,17 +197,19 @@ class EmbeddedHMM(Model):
         outer = self.outer.smooth(*self._outer_evidence(inner.log_likelihood, example))
         reach, shares = self._reach(example), outer.marginals.T
         shares = shares if reach is None else jnp.take_along_axis(shares, reach, 1)
+        shares = pad_axis(shares, inner.marginals.shape[1], 1)
+        moves = jax.tree.map(lambda leaf: einsum("sl,sl...->s...", shares, leaf), inner.statistics)
+        weights = (inner.marginals * shares[..., None, None]).transpose(0, 3, 2, 1)
 
-        def count(
-            emission: Emission, lines: Example, observed: Array, shares: Array, inner: Any
-        ) -> Any:
-            weights = inner.marginals * (observed * shares[:, None])[..., None]
-            moves = jax.tree.map(lambda leaf: (leaf.T * shares).T.sum(0), inner.statistics)
-            return moves, emission.statistics(
-                as_rows(lines.x), as_rows(weights), as_rows(lines.inputs)
+        def count(states: Array, lines: Example, observed: Array, weights: Array) -> Any:
+            weights = jnp.where(observed, weights, 0).reshape(len(states), -1).T
+            return self.emission.take(states).statistics(
+                as_rows(lines.x), weights, as_rows(lines.inputs)
             )
 
-        moves, emitted = self._each_super_state(count, example, shares, inner)
+        numbers, lines, observed = self._grouped(example)
+        weights = weights.reshape(*numbers.shape, *observed.shape[1:])
+        emitted = jax.vmap(count)(numbers, lines, observed, weights)
         cells = np.argsort(_numbering(self.counts, self.super_axis), None)[-sum(self.counts) :]
         emitted = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[cells], emitted)
         statistics = {"outer": outer.statistics, "inner": moves, "emission": emitted}

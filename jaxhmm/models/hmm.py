@@ -21,7 +21,7 @@ from .starts import Start, check_count, segment
 
 def _piece() -> int:
     """Steps of a long sequence that the emission sees at once, to bound its working arrays."""
-    return 2**13 if on_cpu() else 2**18
+    return 2**13 + 8 if on_cpu() else 2**18
 
 
 class HMM(Model):
@@ -94,8 +94,10 @@ class HMM(Model):
             pieces = jax.tree.map(
                 lambda rows: split_rows(rows, _piece(), None), (clean.x, clean.inputs)
             )
-            table = lax.map(lambda piece: self.emission.log_density(*piece), pieces)
-            table = table.reshape(-1, table.shape[-1])[: len(clean.x)]
+            table = lax.map(lambda piece: self.emission.log_density(*piece).T, pieces).swapaxes(
+                0, 1
+            )
+            table = table.reshape(len(table), -1)[:, : len(clean.x)].T
         table = restrict(jnp.where(observed[:, None], table, 0), example.states)
         return table, example.extent(0), clean.inputs
 

@@ -24,6 +24,7 @@ from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example, as_rows
 from ..numerics import einsum, finite_shift
+from ..strategy import shortcut
 from .base import Expectation, Model
 from .starts import Start, check_count, segment
 
@@ -154,7 +155,14 @@ class Lattice(Model):
         """The coupling through the table of every site's log-density in every state."""
         clean, observed = example.cleaned()
         x, inputs = as_rows(clean.x), as_rows(clean.inputs)
-        table = self.emission.log_density(x, inputs).reshape(*observed.shape, *self.state_shape)
+        expansion = self.emission.expand(x)
+        if expansion is None:
+            table = self.emission.log_density(x, inputs)
+        else:  # The product is made here to get it in the order in which it is read.
+            product = partial(einsum, "nf,kf->nk", expansion.terms)
+            exact = partial(self.emission.log_density, x, inputs)
+            table = shortcut(expansion.accurate, product, exact, expansion.coefficients)
+        table = table.reshape(*observed.shape, *self.state_shape)
         down, across = self.subscripts
 
         def pairs(vertical: Array, horizontal: Array) -> Array:
@@ -174,7 +182,7 @@ class Lattice(Model):
         def impossible(vertical: Array, horizontal: Array) -> Array:
             return ((table == -jnp.inf) & (pairs(vertical, horizontal) > 0)).any()
 
-        has_zeros = self.emission.expand(x) is None
+        has_zeros = expansion is None
         finite = jnp.where(table == -jnp.inf, _RULED_OUT, table) if has_zeros else table
         coupling = Coupling(
             partial(expect, across, down), partial(expect, down, across), statistics

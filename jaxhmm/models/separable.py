@@ -51,20 +51,30 @@ class SeparableLatticeHMM(Lattice):
 
     def _factored_coupling(self, expansion: Expansion, observed: Array) -> Coupling:
         """No table is needed: the terms are summed against one axis's marginals first."""
-        terms = jnp.where(observed, expansion.terms.T.reshape(-1, *observed.shape), 0)
+        terms = jnp.where(observed[..., None], expansion.terms.reshape(*observed.shape, -1), 0)
         coefficients = expansion.coefficients.reshape(*self.state_shape, -1)
+        # Laid out once for each direction, so that every sweep is two plain products.
+        rows, columns = (lines.reshape(len(lines), -1) for lines in (terms, terms.swapaxes(0, 1)))
+        by_row, by_column = (
+            c.reshape(len(c), -1) for c in (coefficients, coefficients.swapaxes(0, 1))
+        )
 
-        def by_row(across: Array) -> Array:
-            return einsum("fhw,wj->hjf", terms, across)
+        def pool(marginals: Array, lines: Array) -> Array:
+            """For each line of the other direction, each state's sum of the terms."""
+            sums = einsum("kl,lm->km", marginals.T, lines).reshape(
+                marginals.shape[1], -1, terms.shape[-1]
+            )
+            return sums.swapaxes(0, 1).reshape(sums.shape[1], -1)
 
         def vertical(across: Array) -> Array:
-            return einsum("hjf,ijf->hi", by_row(across), coefficients)
+            return einsum("hm,im->hi", pool(across, columns), by_row)
 
         def horizontal(down: Array) -> Array:
-            return einsum("wif,ijf->wj", einsum("fhw,hi->wif", terms, down), coefficients)
+            return einsum("wm,jm->wj", pool(down, rows), by_column)
 
         def statistics(down: Array, across: Array) -> Any:
-            return expansion.statistics(as_rows(einsum("hi,hjf->ijf", down, by_row(across))))
+            sums = einsum("ih,hm->im", down.T, pool(across, columns))
+            return expansion.statistics(sums.reshape(-1, terms.shape[-1]))
 
         return Coupling(vertical, horizontal, statistics)
 

@@ -111,7 +111,7 @@ def train(
     return loop(
         batches.workers.place(model),
         batches,
-        batches.workers.keep(rules, 0),
+        rules,
         threshold,
         max_iter,
         advance,

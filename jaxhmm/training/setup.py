@@ -56,7 +56,9 @@ def make_rules(
         shared[: len(sample)] = sample
         sample = np.concatenate(workers.from_all_hosts(shared))
         sample = sample[~np.isnan(sample).all(1)]
-    return Rules(model.emission.variance_floor(sample, floor_fraction), prior, frozen_names(model, frozen))
+    return Rules(
+        model.emission.variance_floor(sample, floor_fraction), prior, frozen_names(model, frozen)
+    )
 
 
 def promote(model: Any, dataset: Dataset) -> Any:

@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 from ..example import Example
 from ..models.base import Model
 from ..rules import Rules
+from ..strategy import compiled
 from .setup import restore_frozen
 
 
@@ -42,7 +43,7 @@ class Totals(NamedTuple):
     statistics: PyTree
 
 
-_jit = functools.partial(jax.jit, static_argnums=0)
+_jit = functools.partial(compiled, static=0)
 
 
 @_jit
