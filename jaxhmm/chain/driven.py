@@ -125,7 +125,7 @@ class InputChain(Chain):
         return _Sums(first, *self._derivatives(counts, z), jnp.stack(powers).sum(1))
 
     def _derivatives(self, counts: Array, z: Array) -> tuple[Array, Array]:
-        """The gradient, and the bound 2 p (1 - p) on the curvature that frees each move of the rest."""
+        """The gradient, and the bound 2 p (1 - p) on the curvature, which uncouples the moves."""
         probs, totals = jnp.exp(self._log_transitions(z)), counts.sum(-1, keepdims=True)
         terms = jnp.concatenate([z, jnp.ones_like(z[:, :1])], 1)
         others = jnp.maximum(1 - probs, 8 * jnp.finfo(probs.dtype).eps)
@@ -160,6 +160,10 @@ class InputChain(Chain):
             transition=normalise_counts(old * jnp.exp(step[..., -1]), old),
         )
         return replace(self, base=base, weights=self.weights + step[..., :-1])
+
+    def rebase(self, statistics: _Sums, updated: Self) -> _Sums:
+        """The step has used up the gradient. The curvature stays, and shortens later steps."""
+        return statistics._replace(gradient=jnp.zeros_like(statistics.gradient))
 
     def log_prior(self, rules: Rules) -> Float[Array, ""]:
         return self.base.log_prior(rules)

@@ -42,8 +42,10 @@ class VaryingChain(Chain):
         return {"initial": Simplex(), "transitions": Simplex()}
 
     def dynamics(self, inputs: Inputs = None) -> Dynamics:
-        moves = Dense(safe_log(self.transitions), varying=True)
-        return Dynamics(safe_log(self.initial), moves, None)
+        """`trellis` passes a matrix for each step as `inputs`; other callers cannot say which."""
+        if inputs is None or inputs.ndim != 3:
+            raise ValueError("A VaryingChain works on whole sequences only; see InputChain.")
+        return Dynamics(safe_log(self.initial), Dense(safe_log(inputs), varying=True), None)
 
     def trellis(
         self, log_emissions: Any, length: Length, inputs: Inputs, causal: bool = False
@@ -54,8 +56,8 @@ class VaryingChain(Chain):
                 f"{steps} steps need {steps - 1} transition matrices, but the chain has "
                 f"{len(self.transitions)}."
             )
-        fitted = replace(self, transitions=pad_axis(self.transitions[:steps], steps))
-        return Chain.trellis(fitted, log_emissions, length, inputs, causal)
+        matrices = pad_axis(self.transitions[:steps], steps)
+        return super().trellis(log_emissions, length, matrices, causal)
 
     def statistics(self, first: Array, counts: Array, inputs: Inputs) -> tuple[Array, Array]:
         return first, pad_axis(counts[: len(self.transitions)], len(self.transitions))

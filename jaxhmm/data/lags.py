@@ -37,5 +37,6 @@ def lagged(data: Any, order: int) -> tuple[Any, Any]:
     inputs = inputs.reshape(*x.shape[:-1], -1)
     unknown = np.isnan(inputs).any(-1, keepdims=True)
     unknown_values = np.broadcast_to(unknown, x.shape).reshape(values.shape)
-    marked = data.mask(unknown_values) if is_table(data) else np.where(unknown, np.nan, x)
+    table: Any = data
+    marked = table.mask(unknown_values) if is_table(data) else np.where(unknown, np.nan, x)
     return marked, np.where(unknown, 0, inputs)

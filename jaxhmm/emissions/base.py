@@ -93,6 +93,14 @@ class Emission(Parametrised):
         """What `update` gets as `rules.floor` in a fit to data like `x`, one number a feature."""
         return variance_floor(x, fraction)
 
+    def floored(self, floor: Any) -> Self:
+        """The same family with any variances raised to `floor`, for gradient training."""
+        return self
+
+    def rebase(self, statistics: PyTree, updated: Self) -> PyTree:
+        """The statistics as `updated` would have expressed them, if they depend on parameters."""
+        return statistics
+
     def log_prior(self, rules: Rules) -> Float[Array, ""] | float:
         """The log-density of the parameters under the prior that `update` applies."""
         if rules.prior.emission is not None:

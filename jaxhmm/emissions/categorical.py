@@ -40,7 +40,7 @@ class Categorical(Emission):
     def __check_init__(self) -> None:
         if self.probs.ndim not in (2, 3):
             raise ValueError(
-                f"Categorical: expected `probs` of shape (K, M) or (K, D, M), not {self.probs.shape}."
+                f"Categorical: expected `probs` (K, M) or (K, D, M), not {self.probs.shape}."
             )
 
     @classmethod

@@ -105,6 +105,15 @@ class Gamma(Emission):
             rates=jnp.where(moves, rates, self.rates),
         )
 
+    def floored(self, floor: Any) -> Self:
+        excess = jnp.maximum(self.shapes * floor, 1)
+        return replace(self, shapes=self.shapes / excess, rates=self.rates / excess)
+
+    def rebase(self, statistics: tuple, updated: Self) -> tuple:
+        (count, ratios, spread), factor = statistics, self.mean() / updated.mean()
+        spread += (factor - 1) * (ratios - count) + count * deviance(jnp.ones_like(factor), factor)
+        return count, factor * ratios, spread
+
     def mean(self, inputs: Array | None = None) -> ByFeature:
         return self.shapes / self.rates
 

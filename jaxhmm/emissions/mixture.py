@@ -57,17 +57,25 @@ class _Mixed(Emission):
         shares, _ = self._shares(x, inputs)
         scale = safe_divide(weights, sum(shares))
         split = jnp.stack([(share * scale).T for share in shares], 1).reshape(-1, len(x))
-        flat = split.sum(1), self.components.statistics(x, split.T, inputs)
+        return self._by_state((split.sum(1), self.components.statistics(x, split.T, inputs)))
+
+    def _by_state(self, flat: PyTree) -> PyTree:
         return jax.tree.map(lambda leaf: leaf.reshape(*self.weights.shape, *leaf.shape[1:]), flat)
 
     def _pseudo_counts(self, rules: Rules) -> Array:
         return jnp.where(self.weights > 0, rules.prior.counts, 0)
 
     def update(self, statistics: PyTree, rules: Rules) -> Self:
-        counts, inner = statistics
-        inner = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), inner)
+        counts, inner = statistics[0], _by_component(statistics[1])
         weights = normalise_counts(counts + self._pseudo_counts(rules), self.weights)
         return self._rebuild(weights, self.components.update(inner, self._component_rules(rules)))
+
+    def floored(self, floor: Any) -> Self:
+        return self._rebuild(self.weights, self.components.floored(floor))
+
+    def rebase(self, statistics: PyTree, updated: Self) -> PyTree:
+        inner = self.components.rebase(_by_component(statistics[1]), updated.components)
+        return statistics[0], self._by_state(inner)
 
     def log_prior(self, rules: Rules) -> Float[Array, ""]:
         own = weighted_log(self._pseudo_counts(rules), safe_log(self.weights)).sum()
@@ -87,6 +95,10 @@ class _Mixed(Emission):
     def _component_states(self, states: Array) -> Array:
         count = self.weights.shape[1]
         return (jnp.asarray(states)[:, None] * count + jnp.arange(count)).ravel()
+
+
+def _by_component(statistics: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), statistics)
 
 
 def _reference_components(rules: Rules) -> Any:

@@ -66,7 +66,7 @@ class Poisson(Emission):
         inputs: Any,
         rng: np.random.Generator,
     ) -> Self:
-        """Each state gets about one event more than it has, at the overall rate, so none is zero."""
+        """Each state gets about one more event, at the overall rate, so no rate is zero."""
         totals, sizes = (sum_by_state(v, labels, num_states) for v in (x, ~np.isnan(x)))
         overall = np.asarray(cls.broad(x, 1, inputs).rates)
         extra = np.exp(0.25 * rng.standard_normal(totals.shape))

@@ -116,6 +116,13 @@ class Product(Emission):
         each = zip(self.parts, statistics, self._rules(rules), strict=True)
         return replace(self, parts=tuple(part.update(*own) for part, *own in each))
 
+    def floored(self, floor: Any) -> Self:
+        return replace(self, parts=tuple(part.floored(floor[own]) for part, own in self._columns()))
+
+    def rebase(self, statistics: tuple, updated: Self) -> tuple:
+        each = zip(self.parts, statistics, updated.parts, strict=True)
+        return tuple(part.rebase(*own) for part, *own in each)
+
     def log_prior(self, rules: Rules) -> Float[Array, ""] | float:
         return sum(p.log_prior(own) for p, own in zip(self.parts, self._rules(rules), strict=True))
 
@@ -144,7 +151,7 @@ def read_parts(parts: Sequence, features: int) -> list[tuple[type[Emission], sli
     if not all(map(is_entry, parts)) or sum(entry[1] for entry in parts) != features:
         raise ValueError(
             f"Product needs `parts` that cover the data's {features} columns in order, such as "
-            f'[(jaxhmm.Gaussian, 2, {{"covariance_type": "full"}}), (jaxhmm.Poisson, 1)], not {parts}.'
+            f'[(Gaussian, 2, {{"covariance_type": "full"}}), (Poisson, 1)], not {parts}.'
         )
     spans = zip(parts, _spans([entry[1] for entry in parts]), strict=True)
     return [(family, span, dict(*options)) for (family, _, *options), span in spans]

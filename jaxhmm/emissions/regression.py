@@ -38,7 +38,7 @@ class Regression(Emission):
     coefficients: Float[Array, "states features inputs"]
     intercepts: Float[Array, "states features"]
     covariances: Array
-    # No part of the density: EM sums the inputs about these, their latest means, lest they cancel.
+    # Not in the density: EM sums the inputs about these, their last means, lest they cancel.
     origins: Float[Array, "states inputs"]
     covariance_type: str = eqx.field(static=True)
 
@@ -86,10 +86,10 @@ class Regression(Emission):
         return replace(object.__new__(Gaussian), means=self.intercepts, **fields)
 
     def constraints(self) -> dict[str, Constraint | None]:
-        spread = self._noise.constraints()["covariances"]
+        intercepts, spread = self._noise.constraints().values()
         return {
             "coefficients": Real(),
-            "intercepts": Real(),
+            "intercepts": intercepts,
             "covariances": spread,
             "origins": None,
         }
@@ -125,14 +125,15 @@ class Regression(Emission):
         spreads = self._noise._by_state()[1]
         identity = jnp.eye(self.origins.shape[1], dtype=spreads.dtype)
 
-        def of_state(state: Array) -> Moments:
+        def of_state(own: tuple[Array, Array]) -> Moments:
+            state, weights = own
             spread = spreads[state] if self._noise.correlated else jnp.diag(spreads[state])
             origin = jnp.concatenate([self.intercepts[state], self.origins[state]])
             joint = jnp.concatenate([self._residuals(state, x, inputs), self._checked(inputs)], 1)
             both = Correlated(origin[None], block_diag(spread, identity)[None])
-            return Moments(*(part[0] for part in both.statistics(joint, weights.T[state, :, None])))
+            return Moments(*(part[0] for part in both.statistics(joint, weights[:, None])))
 
-        return lax.map(of_state, jnp.arange(self.num_states))
+        return lax.map(of_state, (jnp.arange(self.num_states), weights.T))
 
     def update(self, statistics: Moments, rules: Rules) -> Self:
         """Least squares on the residuals, so that each step also corrects the last's rounding."""
@@ -147,8 +148,7 @@ class Regression(Emission):
         change = jnp.where(moves[..., None] & (not rules.is_frozen("coefficients")), change, 0)
 
         identity = jnp.eye(size, dtype=change.dtype)
-        rest = jnp.concatenate([jnp.broadcast_to(identity, (len(change), size, size)), -change], 2)
-        scatter = einsum("kia,kab,kjb->kij", rest, second, rest)
+        scatter = _less(statistics.about(shift), change).second[:, :size, :size]
         # What a step explains is subtracted, and its rounding must not pass for a perfect fit.
         explained = sizes[:, :size] - jnp.diagonal(scatter, axis1=1, axis2=2)
         scatter += 8 * jnp.finfo(scatter.dtype).eps * jnp.abs(explained)[..., None] * identity
@@ -163,6 +163,16 @@ class Regression(Emission):
             origins=self.origins if rules.is_frozen("coefficients") else origins,
         )
 
+    def floored(self, floor: Any) -> Self:
+        return replace(self, covariances=self._noise.floored(floor).covariances)
+
+    def rebase(self, statistics: Moments, updated: Self) -> Moments:
+        change = updated.coefficients - self.coefficients
+        offsets = updated.intercepts - self.intercepts + einsum("kdu,ku->kd", change, self.origins)
+        return _less(statistics, change).about(
+            jnp.hstack([offsets, updated.origins - self.origins])
+        )
+
     def mean(self, inputs: Array | None = None) -> Float[Array, "states features"]:
         return self.intercepts + einsum("kdu,u->kd", self.coefficients, self._checked(inputs))
 
@@ -175,3 +185,12 @@ class Regression(Emission):
     def take(self, states: Int[Array, " chosen"]) -> Self:
         own = super().take(states)
         return replace(own, covariances=self._noise.take(states).covariances)
+
+
+def _less(joint: Moments, change: Float[Array, "states features inputs"]) -> Moments:
+    """Joint moments of residuals and inputs, once `change @ inputs` is taken from the residuals."""
+    _, size, inputs = change.shape
+    identity = jnp.eye(size + inputs, dtype=change.dtype)
+    matrices = identity - jnp.pad(change, [(0, 0), (0, inputs), (size, 0)])
+    second = einsum("kia,kab,kjb->kij", matrices, joint.second, matrices)
+    return Moments(joint.count, einsum("kia,ka->ki", matrices, joint.first), second)

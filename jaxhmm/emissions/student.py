@@ -98,7 +98,7 @@ class StudentT(Emission):
         return peaks + constants[sizes] - shapes[sizes] * jnp.log1p(distances / self.dof)
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
-        """Moments weighted by the gamma variable; what they leave of the covariance; its deviance."""
+        """Moments weighted by the gamma variable, the rest of the scatter, and its deviance."""
         shapes, sizes = self._posterior_shapes(x)
         precisions = 2 * shapes[sizes] / (self.dof + self._distances(x)[0])
         precisions = jnp.maximum(precisions, jnp.finfo(precisions.dtype).tiny)
@@ -123,6 +123,12 @@ class StudentT(Emission):
         dof = find_root(lambda dof: slope(gamma_height, dof / 2) - spread, *_DOF_RANGE, spread)
         dof = jnp.where(count > NEGLIGIBLE, dof, self.dof)
         return replace(self, means=gaussian.means, squared_scales=gaussian.covariances, dof=dof)
+
+    def floored(self, floor: Any) -> Self:
+        return replace(self, squared_scales=self._gaussian(self.means).floored(floor).covariances)
+
+    def rebase(self, statistics: tuple, updated: Self) -> tuple:
+        return statistics[0].about(updated.means - self.means), *statistics[1:]
 
     def mean(self, inputs: Array | None = None) -> Float[Array, "states features"]:
         """The centres, which are the means if `dof` is above 1."""

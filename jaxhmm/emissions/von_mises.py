@@ -52,7 +52,8 @@ class VonMises(Emission):
         return cls(means, np.ones_like(means))
 
     def constraints(self) -> dict[str, Constraint | None]:
-        return {"means": Real(), "concentrations": Positive(or_zero=True)}
+        means = Real(lambda: lax.rsqrt(1 + self.concentrations))
+        return {"means": means, "concentrations": Positive(or_zero=True)}
 
     def fault(self, x: np.ndarray, inputs: Any) -> str | None:
         if not (beyond := x[np.abs(x) > math.tau + 0.01]).size:
@@ -97,6 +98,15 @@ class VonMises(Emission):
             means=jnp.where(moves, means, self.means),
             concentrations=jnp.where(moves, concentrations, self.concentrations),
         )
+
+    def floored(self, floor: Any) -> Self:
+        return replace(self, concentrations=jnp.minimum(self.concentrations, 1 / floor))
+
+    def rebase(self, statistics: tuple, updated: Self) -> tuple:
+        (count, sines, spread), turn = statistics, updated.means - self.means
+        cosines = count - spread
+        spread += 2 * cosines * jnp.sin(turn / 2) ** 2 - sines * jnp.sin(turn)
+        return count, sines * jnp.cos(turn) - cosines * jnp.sin(turn), spread
 
     def mean(self, inputs: Array | None = None) -> ByFeature:
         """The mean directions. Averaging them over states ignores that angles wrap."""

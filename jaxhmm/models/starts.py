@@ -1,5 +1,6 @@
 """First guesses at the states of a data set, from which `from_data` builds a model."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,26 +11,49 @@ from jaxtyping import PRNGKeyArray
 from ..chain.markov import MarkovChain
 from ..data.dataset import Annotations, Dataset, join, read_dataset
 from ..emissions.base import Emission
-from ..emissions.clusters import distances, kmeans, standardise
 from ..example import Example
+from ..training.trials import most_promising
 from .base import Model
+from .excerpts import excerpt
+from .labellings import labellings
 
 M = TypeVar("M", bound=Model)
 
 # A start looks at no more of the data than this, however much there is.
 _SITES = 2**17
+# A search among dense models looks at less, since it runs EM on it many times.
+_SEARCH_SITES = 2**12
+_SEARCH_SITES_A_STATE = 256
+_MOST_CANDIDATES = 12
+# A bound on candidates x sites x parameters, so that large models get fewer.
+_WORK = 2**25
 
 
 class Start:
-    """The sample of a data set that a start is made from, and the options for its emission."""
+    """The sample of a data set that a start is made from, and the options for its emission.
 
-    def __init__(self, data: Any, ndim: int, key: PRNGKeyArray | int | None, options: dict) -> None:
+    With `dense_states`, the number of states to `search` for, the sample is small.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        ndim: int,
+        key: PRNGKeyArray | int | None,
+        options: dict,
+        dense_states: int = 0,
+    ) -> None:
         names = set(options) & set(Annotations.__annotations__)
         self.dataset: Dataset = read_dataset(data, ndim, **{name: options[name] for name in names})
         self.options = {name: value for name, value in options.items() if name not in names}
-        self.examples = self.dataset.thinned(_SITES)
-        self.rows = join(self.examples)
-        self.observed = ~np.isnan(self.rows.x).all(1)
+        sites = max(_SEARCH_SITES, _SEARCH_SITES_A_STATE * dense_states) if dense_states else _SITES
+        for _ in range(2):  # If most of the sample is missing, take a larger one.
+            self.examples = excerpt(self.dataset, sites, whole=not dense_states)
+            self.rows = join(self.examples)
+            self.observed = ~np.isnan(self.rows.x).all(1)
+            if self.observed.mean() > 0.5:
+                break
+            sites = int(sites / max(self.observed.mean(), 1e-9))
         if not self.observed.any():
             raise ValueError("The data holds nothing but missing values.")
         seed = key if key is None or isinstance(key, int) else np.asarray(jax.random.key_data(key))
@@ -45,7 +69,7 @@ class Start:
         return float(np.mean([example.x.shape[axis] for example in self.examples]))
 
     def label(self, guess: Callable[[tuple[int, ...]], np.ndarray]) -> np.ndarray:
-        """A state for each row: the known one, or else what `guess` gives for an example's shape."""
+        """Each row's state: the known one, or else what `guess` gives for an example's shape."""
         labelled = []
         for example in self.examples:
             states = guess(example.x.shape[:-1])
@@ -54,19 +78,28 @@ class Start:
             labelled.append(Example(example.x, example.mask, states=states))
         return join(labelled).states
 
-    def cluster(self, count: int) -> np.ndarray:
-        """A state for each row by k-means, the best of several runs, or from the known states."""
-        points = standardise(self.rows.x)
-        known = self.rows.states
-        sample = points[self.observed]
-        sample = sample[self.rng.permutation(len(sample))[: max(2048, 32 * count)]]
-        runs = np.broadcast_to(sample, (max(min(8, 128 // count), 1), *sample.shape))
-        centres, inertia = kmeans(runs, np.ones(runs.shape[:2], bool), count, self.rng)
-        centres = centres[inertia.argmin()]
-        if known is not None:
-            centres = _anchor(centres, points, known)
-        labels = distances(points[None], centres[None])[0].argmin(0)
-        return labels if known is None else np.where(known < 0, labels, known)
+    def search(
+        self, build: Callable[[MarkovChain, Emission], M], family: Any, count: int, tries: Any
+    ) -> M:
+        """The most promising of several dense models, each from its own guess at the states."""
+        if tries is not None and (not isinstance(tries, int | np.integer) or tries < 1):
+            raise ValueError(f"`candidates` must be a positive integer or None, not {tries!r}.")
+        models = (
+            build(self.dense_chain(labels % count, count), self.emission(family, labels, count))
+            for labels in labellings(self.rows, count, self.rng)
+        )
+        first = self.checked(next(models))
+        if tries is None:
+            size = sum(leaf.size for leaf in jax.tree.leaves(first))
+            tries = min(_MOST_CANDIDATES, _WORK // (len(self.rows.x) * size))
+        if (
+            tries < 2
+            or count == 1
+            or (self.rows.states is not None and self.rows.states.min() >= 0)
+        ):
+            return first
+        candidates = [first, *itertools.islice(models, tries - 1)]
+        return most_promising(candidates, Dataset(self.examples, 1))
 
     def dense_chain(self, labels: np.ndarray, count: int) -> MarkovChain:
         """A chain with the moves seen in `labels`, blended with enough others to stay open."""
@@ -97,15 +130,6 @@ class Start:
             lambda v: v[self.observed], (self.rows.x, self.rows.inputs, labels)
         )
         return family.from_data(x, labels, count, inputs, self.rng, **self.options)
-
-
-def _anchor(centres: np.ndarray, points: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Give each state that is known somewhere the mean of its rows; the others keep spare centres."""
-    spare, anchored = list(centres), {}
-    for state in np.unique(known[(known >= 0) & (known < len(centres))]):
-        anchored[state] = points[known == state].mean(0)
-        spare.pop(int(np.argmin([((centre - anchored[state]) ** 2).sum() for centre in spare])))
-    return np.array([anchored[k] if k in anchored else spare.pop() for k in range(len(centres))])
 
 
 def segment(size: int, count: Any) -> np.ndarray:

@@ -93,6 +93,19 @@ def test_em_with_a_frozen_base_and_a_prior_still_climbs(series):
     np.testing.assert_array_equal(result.model.chain.base.transition, model.chain.base.transition)
 
 
+def test_stochastic_em_and_fixed_lag_smoothing_follow_the_inputs(series):
+    _, inputs, path = series
+    model = jh.fit_stream(start(inputs), [{"data": path, "inputs": inputs}] * 150).model
+    best = jh.fit(start(inputs), path, inputs=inputs).history[-1]
+    assert jh.score(model, path, inputs=inputs)[0] > best - 2
+    model = jh.HMM(input_chain(), jh.Poisson([1, 2, 3]))
+    lagged, smoothed = (
+        model.fixed_lag(path[:6], 5, inputs=INPUTS),
+        model.posterior(path[:6], inputs=INPUTS),
+    )
+    np.testing.assert_allclose(lagged, smoothed, atol=1e-5)
+
+
 def test_em_gives_each_step_its_own_frequencies():
     paths = np.random.default_rng(3).integers(0, 2, (60, 4))
     chain = jh.VaryingChain([0.5, 0.5], np.full((3, 2, 2), 0.5))

@@ -144,7 +144,7 @@ CASES = {
     "bernoulli": bernoulli,
     "multinomial": lambda: multinomial(12),
     "gamma": lambda: gamma(RATES + 0.6),
-    "von-mises": lambda: von_mises(RATES + [[0.3], [2.0], [0.0]]),
+    "von-mises": lambda: von_mises(RATES + np.array([[0.3], [2.0], [0.0]])),
     "student-diag": lambda: student("diag"),
     "student-full": lambda: student("full"),
     "regression-diag": lambda: regression("diag"),

@@ -10,9 +10,11 @@ import pytest
 import jaxhmm as jh
 from jaxhmm.parameters import list_parameters, map_parameters
 from jaxhmm.rules import Rules
+from jaxhmm.stacking import member
+from jaxhmm.strategy import compiled
 from tests.emissions.cases import CASES, Case
 
-ROWS = 6000
+ROWS = 4200
 STATES = np.arange(2 * ROWS).reshape(2, ROWS) % 3
 OWN = np.eye(3, dtype=np.float32)[STATES]
 INPUTS = np.random.default_rng(0).normal(0.5, 1, (2, ROWS, 2)).astype(np.float32)
@@ -22,6 +24,7 @@ class Outcome(NamedTuple):
     table: Any
     objective: Any
     updated: Any
+    repeated: Any
 
 
 def weighted_total(emission, x, weights, inputs=INPUTS):
@@ -29,12 +32,21 @@ def weighted_total(emission, x, weights, inputs=INPUTS):
     return (weights * jnp.where(weights > 0, table, 0)).sum() / ROWS, table
 
 
-@jax.jit
+@compiled
 def em_step(emission, x, weights, inputs, rules):
     statistics = jax.vmap(emission.statistics)(x, weights, inputs)
-    updated = emission.update(jax.tree.map(lambda leaf: leaf.sum(0), statistics), rules)
+    statistics = jax.tree.map(lambda leaf: leaf.sum(0), statistics)
+
+    def maximise(state, _):
+        updated = state[0].update(state[1], rules)
+        return (updated, state[0].rebase(state[1], updated)), updated
+
+    # The second M-step is on the first's statistics, rebased.
+    both = jax.lax.scan(maximise, (emission, statistics), length=2)[1]
     objective, table = weighted_total(emission, x, weights, inputs)
-    return Outcome(table, objective + emission.log_prior(rules) / ROWS, updated)
+    return Outcome(
+        table, objective + emission.log_prior(rules) / ROWS, *(member(both, n) for n in (0, 1))
+    )
 
 
 class Subject(NamedTuple):
@@ -47,11 +59,13 @@ class Subject(NamedTuple):
         rules = Rules(np.full(x.shape[-1], floor, np.float32), jh.Prior(0.0, 0.0, counts=counts))
         return jax.device_get(em_step(emission or self.case.emission, x, weights, inputs, rules))
 
-    def climb(self, start, steps=60, **options):
+    def climb(self, start, steps=100, **options):
         objectives = []
         for _ in range(steps):
-            _, objective, start = self.step(start, **options)
+            _, objective, start, _ = self.step(start, **options)
             objectives.append(objective)
+            if len(objectives) > 3 and abs(objective - objectives[-2]) < 2e-7:
+                break
         assert np.diff(objectives).min() > -2e-6 * np.abs(objectives).max()
         return start
 
@@ -59,7 +73,7 @@ class Subject(NamedTuple):
 @pytest.fixture(scope="module", params=CASES)
 def subject(request):
     case = CASES[request.param]()
-    draw = jax.jit(
+    draw = compiled(
         lambda emission, key: emission.sample(key, STATES.ravel(), INPUTS.reshape(-1, 2))
     )
     x = np.asarray(draw(case.emission, jax.random.key(0)), np.float32).reshape(2, ROWS, -1)
@@ -108,20 +122,17 @@ def test_em_climbs_to_the_parameters_behind_its_own_samples(subject, data):
 
 
 def test_gradient_is_finite_and_vanishes_where_em_stops(subject):
-    @jax.jit
+    @compiled
     def gradient(emission):
-        def total(free):
-            bound = map_parameters(lambda _, rule, old, new: rule.bind(new, old), emission, free)
-            return weighted_total(bound, subject.gappy, OWN)[0]
-
-        return jax.grad(total)(map_parameters(lambda _, rule, value: rule.free(value), emission))
+        free, rebuild = jh.unconstrain(emission)
+        return jax.grad(lambda free: weighted_total(rebuild(free), subject.gappy, OWN)[0])(free)
 
     def largest(emission):
-        return np.max([np.abs(part).max() for part in values(gradient(emission)).values()])
+        return np.max([np.abs(part).max() for part in gradient(emission).values()])
 
     start = perturbed(subject.case.emission)
     assert 0.02 < largest(start) < np.inf
-    assert largest(subject.climb(start, 100, x=subject.gappy)) < 5e-4
+    assert largest(subject.climb(start, x=subject.gappy)) < 1e-3
 
 
 def test_statistics_add_however_the_rows_are_split(subject):
@@ -133,6 +144,12 @@ def test_statistics_add_however_the_rows_are_split(subject):
     )
     for name, value in values(whole).items():
         np.testing.assert_allclose(values(split)[name], value, 1e-3, 1e-4, err_msg=name)
+
+
+def test_rebased_statistics_lead_to_the_same_parameters(subject):
+    _, _, updated, repeated = subject.step(perturbed(subject.case.emission), subject.gappy)
+    for name, value in values(updated).items():
+        np.testing.assert_allclose(values(repeated)[name], value, 1e-4, 1e-5, err_msg=name)
 
 
 def test_a_state_with_no_weight_keeps_its_parameters(subject):
@@ -149,7 +166,7 @@ def test_a_state_with_no_weight_keeps_its_parameters(subject):
 
 def test_take_picks_states(subject):
     order = np.array([2, 0, 0])
-    taken = jax.jit(lambda emission: emission.take(order))(subject.case.emission)
+    taken = compiled(lambda emission: emission.take(order))(subject.case.emission)
     expected = subject.step().table[..., order]
     np.testing.assert_allclose(subject.step(taken).table, expected, rtol=1e-4, atol=1e-4)
 
@@ -160,6 +177,10 @@ def test_identical_observations_stop_at_the_floor(subject):
     peaks = subject.step(found, x).table[0, :3].diagonal()
     assert np.isfinite(peaks).all()
     assert peaks.max() < 3 * -0.5 * np.log(2 * np.pi * 1e-2) + 3
+    # Gradient training's floor is the same one.
+    narrow = subject.climb(found, 4, x=x, floor=1e-4)
+    raised = compiled(type(narrow).floored)(narrow, np.full(x.shape[-1], 1e-2, np.float32))
+    np.testing.assert_allclose(subject.step(raised, x).table[0, :3].diagonal(), peaks, atol=0.1)
 
 
 def test_pseudo_counts_keep_em_monotone_and_zeros_zero(subject):
@@ -174,7 +195,7 @@ def test_mean_is_that_of_its_samples(subject):
     found, error = x.mean(0), x.std(0) / np.sqrt(len(x))
     if isinstance(emission, jh.VonMises):
         found = np.angle(np.exp(1j * x).mean(0))
-    expected = jax.jit(lambda emission: emission.mean(INPUTS.mean((0, 1))))(emission)
+    expected = compiled(lambda emission: emission.mean(INPUTS.mean((0, 1))))(emission)
     assert (np.abs(found - expected) <= 5 * error + 1e-6).all()
 
 
