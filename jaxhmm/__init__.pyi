@@ -41,3 +41,15 @@ from .emissions.von_mises import VonMises as VonMises
 from .chain.driven import InputChain as InputChain
 from .chain.duration import DurationChain as DurationChain
 from .chain.varying import VaryingChain as VaryingChain
+from .images.gradients import Gradients as Gradients
+from .models.online import OnlineFilter as OnlineFilter
+from .selection import aic as aic
+from .selection import bic as bic
+from .selection import count_parameters as count_parameters
+from .selection import match_states as match_states
+from .training.gradient import fit_gradient as fit_gradient
+from .training.gradient import unconstrain as unconstrain
+from .training.stream import fit_stream as fit_stream
+from .files import load as load
+from .files import register as register
+from .files import save as save
