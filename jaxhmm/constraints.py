@@ -1,6 +1,7 @@
 """The sets that parameters live in: how to check a value, count its freedoms and free it."""
 
 import abc
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,16 +34,19 @@ class Constraint(abc.ABC):
 
 
 class Real(Constraint):
-    """Any finite numbers."""
+    """Any finite numbers. `unit` gives their natural scale, so one step size suits any data."""
+
+    def __init__(self, unit: Callable[[], Array] | None = None) -> None:
+        self.unit = unit
 
     def fault(self, value: np.ndarray) -> None:
         return None
 
     def free(self, value: Array) -> Array:
-        return value
+        return value if self.unit is None else jnp.zeros_like(value)
 
     def bind(self, free: Array, original: Array) -> Array:
-        return free
+        return free if self.unit is None else original + free * self.unit().reshape(free.shape)
 
 
 class Positive(Constraint):

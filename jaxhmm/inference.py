@@ -134,8 +134,7 @@ def _run(
 ) -> Iterator[tuple[Chunk, Any]]:
     """Each chunk with its results, which start with its scores, as NumPy arrays."""
     workers, optimist = Workers(mesh), Optimist(lambda result: jax.tree.leaves(result)[0])
-    shapes = [example.x.shape[:-1] for example in dataset.examples]
-    chunks = plan_chunks(shapes, functools.cache(one.footprint), workers.count, repeats)
+    chunks = plan_chunks(dataset.shapes(), functools.cache(one.footprint), workers, repeats)
 
     def run(job: int) -> Any:
         arguments = workers.place((models, pad_chunk(dataset.examples, chunks[job])), job)

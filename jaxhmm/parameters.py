@@ -26,6 +26,10 @@ class Parametrised(eqx.Module):
         """
         return {}
 
+    def __hash__(self) -> int:
+        """By identity, as arrays have no hash and `jax.jit(model.score)` needs one."""
+        return id(self)
+
     def __check_init__(self) -> None:
         for name, constraint in self.constraints().items():
             value = getattr(self, name)

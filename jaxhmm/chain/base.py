@@ -79,6 +79,10 @@ class Chain(Parametrised):
         """What `update` needs, from the first step's marginals and the expected moves."""
         return first, counts
 
+    def rebase(self, statistics: PyTree, updated: Self) -> PyTree:
+        """The statistics as `updated` would have expressed them, if they depend on parameters."""
+        return statistics
+
     def shortest_path(self) -> int:
         """The fewest steps in which an allowed end can be reached. Needs concrete values."""
         return 1

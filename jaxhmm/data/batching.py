@@ -9,6 +9,7 @@ import numpy as np
 
 from ..example import Example
 from ..strategy import on_cpu
+from .workers import Workers
 
 Shape = tuple[int, ...]
 Footprint = Callable[[Shape], int]
@@ -47,7 +48,7 @@ def _padded_sites(shapes: set[Shape]) -> dict[Shape, Shape]:
 
 
 def plan_chunks(
-    shapes: Sequence[Shape], footprint: Footprint, workers: int = 1, repeats: int = 1
+    shapes: Sequence[Shape], footprint: Footprint, workers: Workers | None = None, repeats: int = 1
 ) -> list[Chunk]:
     """Sort examples into buckets of one padded shape, and cut each bucket into equal chunks.
 
@@ -103,10 +104,13 @@ def fitting(footprint: int, sites: Shape) -> int:
     return min(1 << max(most, 1).bit_length() - 1, 64)
 
 
-def _chunk_size(count: int, sites: Shape, footprint: int, workers: int, repeats: int) -> int:
+def _chunk_size(
+    count: int, sites: Shape, footprint: int, workers: Workers | None, repeats: int
+) -> int:
     most = fitting(footprint, sites)
-    if count * footprint * repeats >= chunk_budget() // 2:
-        count = -(-count // workers)
+    # A small job is not worth waking a thread for, but devices that were asked for get a share.
+    if workers and (workers.has_mesh or count * footprint * repeats >= chunk_budget() // 4):
+        count = -(-count // workers.count)
     if len(sites) > 1 and count <= 8:
         return min(count, most)
     return min(round_up(count), most)

@@ -53,6 +53,10 @@ class Dataset:
         """How an error refers to an example."""
         return f"{NAMES[self.ndim].capitalize()} {index}"
 
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The size of each example on each axis of sites."""
+        return [example.x.shape[:-1] for example in self.examples]
+
     def total_sites(self) -> float:
         """The number of observations, each counted by its example's weight."""
         return float(

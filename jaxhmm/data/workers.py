@@ -39,7 +39,8 @@ class Workers:
 
     def __init__(self, mesh: Mesh | None = None) -> None:
         self._devices: list[Any] = [None] if mesh is None else list(mesh.local_devices)
-        self._spans_hosts = mesh is not None and mesh.is_multi_process
+        self.has_mesh = mesh is not None
+        self.spans_hosts = mesh is not None and mesh.is_multi_process
         self.count = min(_cores(), 16) if mesh is None and on_cpu() else len(self._devices)
         if getattr(_local, "is_worker", False):
             self.count = 1
@@ -79,7 +80,7 @@ class Workers:
 
     def from_all_hosts(self, tree: PyTree) -> PyTree:
         """Each host's arrays, stacked on a new first axis."""
-        if not self._spans_hosts:
+        if not self.spans_hosts:
             return jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree)
         from jax.experimental.multihost_utils import process_allgather
 
@@ -87,11 +88,6 @@ class Workers:
 
     def sum_over_hosts(self, tree: PyTree) -> PyTree:
         """The sum of each host's arrays."""
-        if not self._spans_hosts:
+        if not self.spans_hosts:
             return tree
         return self.place(jax.tree.map(lambda leaf: leaf.sum(0), self.from_all_hosts(tree)))
-
-    @property
-    def spans_hosts(self) -> bool:
-        """Whether other processes hold some of the data."""
-        return self._spans_hosts

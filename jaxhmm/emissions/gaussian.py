@@ -88,7 +88,7 @@ class Gaussian(Emission):
 
     def constraints(self) -> dict[str, Constraint | None]:
         return {
-            "means": Real(),
+            "means": Real(self._deviations),
             "covariances": PositiveDefinite() if self.correlated else Positive(),
         }
 
@@ -100,6 +100,10 @@ class Gaussian(Emission):
             return Independent(self.means, variances)
         matrices = self.covariances.reshape(-1, size, size)
         return Correlated(self.means, jnp.repeat(matrices, states // len(matrices), 0))
+
+    def _deviations(self) -> Float[Array, "states features"]:
+        spreads = self._by_state()[1]
+        return jnp.sqrt(jnp.diagonal(spreads, axis1=1, axis2=2) if self.correlated else spreads)
 
     def expand(self, x: Observations) -> Expansion:
         return self._by_state().expand(x)
@@ -162,6 +166,16 @@ class Gaussian(Emission):
         count = count.reshape(len(previous), -1).sum(1)[:, None, None]
         estimate = floor_covariances(safe_divide(scatter, count), previous, floor)
         return jnp.where(count > NEGLIGIBLE, estimate, previous).reshape(self.covariances.shape)
+
+    def rebase(self, statistics: Moments, updated: Self) -> Moments:
+        return statistics.about(updated.means - self.means)
+
+    def floored(self, floor: Any) -> Self:
+        spreads = self._by_state()[1]
+        count = jnp.ones_like(self.means[:, :1] if self.correlated else self.means)
+        # Nothing is likelier than a matrix itself, so one that is too narrow must not be on offer.
+        narrowest = replace(self, covariances=self.covariances * 0)
+        return replace(self, covariances=narrowest._estimate_covariances(spreads, count, floor))
 
     def log_prior(self, rules: Rules) -> Float[Array, ""] | float:
         if rules.prior.emission is None:

@@ -103,6 +103,10 @@ class Model(Parametrised):
             self, **{n: part.update(statistics[n], rules.part(n)) for n, part in parts.items()}
         )
 
+    def rebase(self, statistics: dict[str, PyTree], updated: Self) -> dict[str, PyTree]:
+        """Statistics gathered under this model, as `updated` would have expressed them."""
+        return {n: getattr(self, n).rebase(statistics[n], getattr(updated, n)) for n in self.parts}
+
     def log_prior(self, rules: Rules) -> Any:
         """The log-density of the parameters under the prior, up to a constant."""
         return sum(getattr(self, name).log_prior(rules.part(name)) for name in self.parts)

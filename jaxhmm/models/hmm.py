@@ -1,6 +1,7 @@
 """The hidden Markov model of a sequence."""
 
-from typing import Any, ClassVar, Literal, Self
+import functools
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +9,14 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
+from ..chain import online
 from ..chain.base import Chain
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example, restrict
-from ..numerics import split_rows, sum_over_pieces
+from ..numerics import einsum, pad_axis, split_rows, sum_over_pieces
 from ..parameters import replace
-from ..strategy import on_cpu
+from ..strategy import compiled, on_cpu
 from .base import Expectation, Model
 from .starts import Start, check_count, segment
 
@@ -22,6 +24,13 @@ from .starts import Start, check_count, segment
 def _piece() -> int:
     """Steps of a long sequence that the emission sees at once, to bound its working arrays."""
     return 2**13 + 8 if on_cpu() else 2**18
+
+
+class Forecast(NamedTuple):
+    """For each step ahead, the probability of each state and the expected observation."""
+
+    states: Float[Array, "steps states"]
+    mean: Float[Array, "steps features"]
 
 
 class HMM(Model):
@@ -50,10 +59,11 @@ class HMM(Model):
         topology: Literal["dense", "left-to-right"] = "dense",
         end: Literal["last", "any"] = "last",
         skips: int = 0,
+        candidates: int | None = None,
         key: PRNGKeyArray | int | None = None,
         **options: Any,
     ) -> Self:
-        """A starting point for `fit`: by k-means if dense, else by uniform segmentation.
+        """A starting point for `fit`: the best of several if dense, else by uniform segmentation.
 
         Args:
             data: Sequences, in any layout that `fit` takes.
@@ -62,19 +72,20 @@ class HMM(Model):
             topology: Whether any state may follow any other, or the chain only moves on.
             end: Where a left-to-right chain may end.
             skips: How many states it may jump over.
+            candidates: How many dense models to compare by short runs of EM on a sample: by default
+                up to 12, fewer for large models. With 1 the start is plain k-means.
             key: For the random choices; the same start every time if left out.
             **options: `lengths`, `mask`, `inputs`, `states` and `weights` as in `fit`, and the
                 family's own, such as `covariance_type` or `num_components`.
         """
-        count, start = check_count(num_states, "a positive integer"), Start(data, 1, key, options)
+        count = check_count(num_states, "a positive integer")
         if topology == "dense":
-            labels = start.cluster(count)
-            chain = start.dense_chain(labels % count, count)
-        elif topology == "left-to-right":
-            labels = start.label(lambda sites: segment(sites[0], count))
-            chain = start.left_to_right(count, 0, end, skips)
-        else:
+            return Start(data, 1, key, options, count).search(cls, emission, count, candidates)
+        if topology != "left-to-right":
             raise ValueError(f'`topology` must be "dense" or "left-to-right", not {topology!r}.')
+        start = Start(data, 1, key, options)
+        labels = start.label(lambda sites: segment(sites[0], count))
+        chain = start.left_to_right(count, 0, end, skips)
         start.dataset.check_sizes((chain.shortest_path(),))
         return start.checked(cls(chain, start.emission(emission, labels, count)))
 
@@ -147,5 +158,69 @@ class HMM(Model):
         """log p(x[t] | x[:t]) at each step. With a free end they add up to the score."""
         return self._call("_causal", self._example(x, mask, inputs, states, causal=True)).increments
 
+    def fixed_lag(
+        self, x: ArrayLike, lag: int, mask: Any = None, *, inputs: Any = None
+    ) -> Float[Array, "steps states"]:
+        """The state probabilities at each step t given the observations up to t + `lag`."""
+        example = self._example(x, mask, inputs, None, causal=True)
+        return _fixed_lag(self, example, lag)
+
+    def pairwise(
+        self, x: ArrayLike, mask: Any = None, *, inputs: Any = None, states: Any = None
+    ) -> Float[Array, "steps-1 states states"]:
+        """The probability of state i at step t and j at t + 1, given all the observations."""
+        return self._call("_pairwise", self._example(x, mask, inputs, states))
+
+    def sample_posterior(
+        self,
+        key: PRNGKeyArray,
+        x: ArrayLike,
+        mask: Any = None,
+        *,
+        inputs: Any = None,
+        states: Any = None,
+    ) -> Int[Array, " steps"]:
+        """A path drawn from the posterior; `vmap` over keys gives many."""
+        return self._call("_sample_posterior", key, self._example(x, mask, inputs, states))
+
+    def forecast(
+        self, x: ArrayLike, steps: int, mask: Any = None, *, inputs: Any = None
+    ) -> Forecast:
+        """The states and observations expected at each of the `steps` after `x`.
+
+        Any `inputs` cover both: `(T + steps, U)`, with the future's in the last rows.
+        """
+        if steps < 1:
+            raise ValueError(f"`steps` must be at least 1, not {steps}.")
+        past = future = None
+        if inputs is not None:
+            inputs = self._with_columns("inputs", inputs, (np.shape(x)[0] + steps,))
+            past, future = inputs[:-steps], inputs[-steps:]
+        return _forecast(self, self._example(x, mask, past, None, causal=True), future, steps)
+
     def _causal(self, example: Example) -> Any:
         return self.chain.filter(*self.evidence(example))
+
+    def _pairwise(self, example: Example) -> Array:
+        return self.chain.pairwise(*self.evidence(example))
+
+    def _sample_posterior(self, key: PRNGKeyArray, example: Example) -> Array:
+        return self.chain.sample_posterior(key, *self.evidence(example))
+
+
+@functools.partial(compiled, static=2)
+def _fixed_lag(model: HMM, example: Example, lag: int) -> Array:
+    return online.fixed_lag(model.chain, lag, *model.evidence(example))
+
+
+@functools.partial(compiled, static=3)
+def _forecast(model: HMM, example: Example, future: Any, steps: int) -> Forecast:
+    """A forecast is the filter, run on over steps at which nothing is observed."""
+    table, length, inputs = model.evidence(example)
+    end = len(table) if length is None else length
+    table = pad_axis(table, len(table) + steps)
+    if future is not None:
+        inputs = lax.dynamic_update_slice_in_dim(pad_axis(inputs, len(table)), future, end, 0)
+    probs = lax.dynamic_slice_in_dim(model.chain.filter(table, None, inputs).probs, end, steps)
+    means = jax.vmap(model.emission.mean, axis_size=steps)(future)
+    return Forecast(probs, einsum("tk,tkd->td", probs, means))

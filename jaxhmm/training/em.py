@@ -110,16 +110,21 @@ class _Settings:
     mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
-        if self.max_iter < 0 or not (self.tol is None or self.tol >= 0):
-            raise ValueError(
-                f"Expected max_iter >= 0 and tol >= 0 or None, but got {self.max_iter} and {self.tol}."
-            )
+        check_stopping(self.max_iter, self.tol)
 
 
-def _plan_alike(datasets: list[Dataset], model: Model, workers: int) -> list[list[Chunk]]:
+def check_stopping(max_iter: int, tol: float | None) -> None:
+    """Refuse a rule for stopping that makes no sense."""
+    if max_iter < 0 or not (tol is None or tol >= 0):
+        raise ValueError(f"Expected max_iter >= 0 and tol >= 0 or None, not {max_iter} and {tol}.")
+
+
+def _plan_alike(
+    datasets: list[Dataset], model: Model, workers: Workers | None
+) -> list[list[Chunk]]:
     """Chunks for each data set that match in number and shape, so that all share one compile."""
     footprint = functools.cache(model.footprint)
-    shapes = [[example.x.shape[:-1] for example in dataset.examples] for dataset in datasets]
+    shapes = [dataset.shapes() for dataset in datasets]
     if len(datasets) == 1:
         return [plan_chunks(shapes[0], footprint, workers)]
     return plan_alike(shapes, footprint)
@@ -134,7 +139,7 @@ def _fit_many(models: list[M], datasets: list[Dataset], settings: _Settings) -> 
     )
     # Either the groups run side by side, or one group's chunks do.
     by_group = len(models) > 1 and settings.mesh is None
-    plans = _plan_alike(datasets, first, 1 if by_group else workers.count)
+    plans = _plan_alike(datasets, first, None if by_group else workers)
     largest = plans[0][0]
     room = max(fitting(first.footprint(largest.sites), largest.sites) // largest.size, 1)
     groups = max(-(-len(models) // room), min(len(models), workers.count) if by_group else 1)

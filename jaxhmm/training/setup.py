@@ -18,7 +18,7 @@ M = TypeVar("M", bound=Model)
 Frozen = str | Iterable[str]
 
 
-def frozen_names(model: Model, frozen: Frozen) -> frozenset[str]:
+def frozen_names(model: Any, frozen: Frozen) -> frozenset[str]:
     """The dotted names of what is frozen, each of which must name something."""
     names = frozenset([frozen] if isinstance(frozen, str) else frozen)
     known = [name for name, _, _ in list_parameters(model)] if names else []

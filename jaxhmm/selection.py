@@ -1,0 +1,65 @@
+"""Comparing fitted models: information criteria, and matching up their states."""
+
+from typing import Any, Unpack
+
+import jax
+import numpy as np
+import optax
+
+from .data.dataset import Annotations, join
+from .inference import posterior, score
+from .models.base import Model, read_for
+from .models.hmm import HMM
+from .parameters import is_within, list_parameters
+from .training.setup import Frozen, frozen_names
+
+
+def count_parameters(model: Model, frozen: Frozen = ()) -> int:
+    """The number of free parameters: not zeros, what sums to one fixes, nor what is frozen."""
+    names, parameters = frozen_names(model, frozen), list_parameters(model)
+    return sum(
+        c.count(np.asarray(value)) for name, c, value in parameters if not is_within(name, names)
+    )
+
+
+def aic(
+    model: Model, data: Any, *, frozen: Frozen = (), **annotations: Unpack[Annotations]
+) -> float:
+    """Akaike's information criterion; lower is better. The arguments are those of `fit`."""
+    return _deviance(model, data, annotations)[0] + 2 * count_parameters(model, frozen)
+
+
+def bic(
+    model: Model, data: Any, *, frozen: Frozen = (), **annotations: Unpack[Annotations]
+) -> float:
+    """The Bayesian information criterion, over the sites that are observed; lower is better."""
+    deviance, observations = _deviance(model, data, annotations)
+    return deviance + float(np.log(observations)) * count_parameters(model, frozen)
+
+
+def _deviance(model: Model, data: Any, annotations: Annotations) -> tuple[float, float]:
+    dataset = read_for(model, data, **annotations)
+    weights = np.array([1 if e.weight is None else e.weight for e in dataset.examples], np.float64)
+    observed = [(~np.isnan(join([e]).x).all(1)).sum() for e in dataset.examples]
+    scores = np.where(weights > 0, score(model, dataset), 0)
+    return -2 * float(weights @ scores), float(weights @ observed)
+
+
+def match_states(
+    model: HMM, reference: HMM, data: Any, **annotations: Unpack[Annotations]
+) -> np.ndarray:
+    """The order for `model.reorder` that makes its states agree most with `reference`'s on `data`."""
+    if model.state_shape != reference.state_shape:
+        raise ValueError(
+            f"Cannot match {model.state_shape[0]} states with {reference.state_shape[0]}."
+        )
+    ours, theirs = (np.concatenate(posterior(m, data, **annotations)) for m in (model, reference))
+    return _best_assignment(theirs.T.astype(np.float64) @ ours)
+
+
+def _best_assignment(gains: np.ndarray) -> np.ndarray:
+    """The column for each row that maximises the total, by the Hungarian method."""
+    rows, columns = jax.device_get(
+        jax.jit(optax.assignment.hungarian_algorithm)(-gains / gains.sum())
+    )
+    return columns[np.argsort(rows)]

@@ -1,0 +1,77 @@
+"""Several devices, and several processes on loopback, give the single-device result."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxhmm as jh
+from tests import problems
+
+MODEL = problems.hmm()
+DATA = [problems.simulate(MODEL, 45 + 4 * n, n) for n in range(7)]
+SHARES = [slice(2), slice(2, None)]
+# JAX's collectives listen on the host's own address, so the processes get a network of their own
+# in which that is the loopback.
+PRIVATE_NETWORK = ["unshare", "--map-root-user", "--net", "--uts", "sh", "-ec"]
+LOOPBACK = "ip link set lo up; hostname localhost"
+
+
+def train(data, mesh=None):
+    result = jh.fit(MODEL, data, tol=1e-3, mesh=mesh)
+    scores = jh.score(result.model, data, mesh=mesh)
+    return {"history": result.history, "means": result.model.emission.means, "scores": scores}
+
+
+def run_process(output, rank):
+    if rank is not None:
+        address = "127.0.0.1:7531"
+        jax.distributed.initialize(
+            address,
+            2,
+            rank,
+            coordinator_bind_address=address,
+            cluster_detection_method="deactivate",
+        )
+    mesh = jax.sharding.Mesh(jax.devices(), "examples")
+    np.savez(output, **train(DATA if rank is None else DATA[SHARES[rank]], mesh))
+
+
+def command(output, rank=None):
+    call = f"from tests.training.test_devices import *; run_process({str(output)!r}, {rank})"
+    return [sys.executable, "-c", call]
+
+
+def run(arguments, devices):
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    subprocess.run(
+        arguments, cwd=Path(__file__).parents[2], env=environment, check=True, timeout=300
+    )
+
+
+def assert_as_on_one_device(output, share=slice(None)):
+    found, expected = np.load(output), train(DATA)
+    assert_allclose(found["history"], expected["history"], rtol=1e-5)
+    assert_allclose(found["means"], expected["means"], atol=1e-4)
+    assert_allclose(found["scores"], expected["scores"][share], rtol=1e-5)
+
+
+def test_three_devices_with_uneven_shares(tmp_path):
+    run(command(tmp_path / "out.npz"), devices=3)
+    assert_as_on_one_device(tmp_path / "out.npz")
+
+
+def test_two_processes_with_uneven_shares(tmp_path):
+    if not shutil.which("unshare") or subprocess.run([*PRIVATE_NETWORK, LOOPBACK]).returncode:
+        pytest.skip("needs `unshare` and `ip`, to keep the processes' traffic on loopback")
+    first, second = (shlex.join(command(tmp_path / f"{rank}.npz", rank)) for rank in range(2))
+    run([*PRIVATE_NETWORK, f"{LOOPBACK}; {first} & {second}; wait $!"], devices=1)
+    for rank, share in enumerate(SHARES):
+        assert_as_on_one_device(tmp_path / f"{rank}.npz", share)
