@@ -53,3 +53,6 @@ from .training.stream import fit_stream as fit_stream
 from .files import load as load
 from .files import register as register
 from .files import save as save
+from . import plot as plot
+from .adapters.hmmlearn import from_hmmlearn as from_hmmlearn
+from .adapters.hmmlearn import to_hmmlearn as to_hmmlearn

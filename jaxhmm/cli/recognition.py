@@ -38,7 +38,7 @@ def train(
 
 def identify(
     saved: Annotated[str, typer.Argument(metavar="CLASSIFIER", help="A file from `train`.")],
-    paths: Annotated[list[str], typer.Argument(metavar="PICTURE...", help="What to name.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PICTURE", help="What to name.")],
     strangers: Annotated[
         bool, typer.Option("--strangers", help="Give no label to a picture of no known class.")
     ] = False,

@@ -17,7 +17,7 @@ def find(
     example: Annotated[
         str, typer.Argument(metavar="EXAMPLE", help="A crop of the thing, or a detector's .npz.")
     ],
-    scenes: Annotated[list[str], typer.Argument(metavar="SCENE...", help="Where to look.")],
+    scenes: Annotated[list[str], typer.Argument(metavar="SCENE", help="Where to look.")],
     output: Annotated[
         str | None,
         typer.Option(

@@ -1,0 +1,1 @@
+"""Bridges to scikit-learn and hmmlearn, each of which needs its extra installed."""
