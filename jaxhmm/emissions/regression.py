@@ -38,7 +38,7 @@ class Regression(Emission):
     coefficients: Float[Array, "states features inputs"]
     intercepts: Float[Array, "states features"]
     covariances: Array
-    # Not in the density: EM sums the inputs about these, their last means, lest they cancel.
+    # Not in the density: EM sums the inputs about these, their last means, so none cancel.
     origins: Float[Array, "states inputs"]
     covariance_type: str = eqx.field(static=True)
 
@@ -55,8 +55,9 @@ class Regression(Emission):
         slopes = slopes[:, None] if slopes.ndim == 2 and noise.num_features == 1 else slopes
         if slopes.shape[:-1] != noise.means.shape:
             raise ValueError(
-                f"Regression: with intercepts of shape {noise.means.shape}, expected `coefficients` "
-                f"of shape ({noise.num_states}, {noise.num_features}, U), but got {slopes.shape}."
+                f"Regression: with intercepts of shape {noise.means.shape}, expected "
+                f"`coefficients` of shape ({noise.num_states}, {noise.num_features}, U), but got "
+                f"{slopes.shape}."
             )
         self.coefficients, self.intercepts = slopes, noise.means
         self.covariances, self.covariance_type = noise.covariances, covariance_type

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import special, stats
 
@@ -24,6 +25,11 @@ SHARES = np.array([[0.5, 0.3, 0.2, 0.0], [0.1, 0.2, 0.3, 0.4], [0.25, 0.05, 0.1,
 RATES = np.array([[0.5, 4.0, 30.0], [3.0, 0.0, 12.0], [9.0, 1.5, 2.0]])
 WEIGHTS = np.array([[0.3, 0.7], [0.5, 0.5], [0.8, 0.2]])
 SLOPES = np.arange(18.0).reshape(3, 3, 2) % 5 - 2
+
+
+def compiled(function):
+    """`jit` with little optimisation: these tests spend their time compiling, not running."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
 
 class Case(NamedTuple):

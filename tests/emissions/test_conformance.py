@@ -10,9 +10,8 @@ import pytest
 import jaxhmm as jh
 from jaxhmm.parameters import list_parameters, map_parameters
 from jaxhmm.rules import Rules
-from jaxhmm.stacking import member
-from jaxhmm.strategy import compiled
-from tests.emissions.cases import CASES, Case
+from jaxhmm.stacking import unstack
+from tests.emissions.cases import CASES, Case, compiled
 
 ROWS = 4200
 STATES = np.arange(2 * ROWS).reshape(2, ROWS) % 3
@@ -27,7 +26,7 @@ class Outcome(NamedTuple):
     repeated: Any
 
 
-def weighted_total(emission, x, weights, inputs=INPUTS):
+def weighted_total(emission, x, weights, inputs):
     table = jax.vmap(emission.log_density)(x, inputs)
     return (weights * jnp.where(weights > 0, table, 0)).sum() / ROWS, table
 
@@ -44,9 +43,7 @@ def em_step(emission, x, weights, inputs, rules):
     # The second M-step is on the first's statistics, rebased.
     both = jax.lax.scan(maximise, (emission, statistics), length=2)[1]
     objective, table = weighted_total(emission, x, weights, inputs)
-    return Outcome(
-        table, objective + emission.log_prior(rules) / ROWS, *(member(both, n) for n in (0, 1))
-    )
+    return Outcome(table, objective + emission.log_prior(rules) / ROWS, *unstack(both))
 
 
 class Subject(NamedTuple):
@@ -66,7 +63,7 @@ class Subject(NamedTuple):
             objectives.append(objective)
             if len(objectives) > 3 and abs(objective - objectives[-2]) < 2e-7:
                 break
-        assert np.diff(objectives).min() > -2e-6 * np.abs(objectives).max()
+        assert np.diff(objectives).min() >= -2e-6 * np.abs(objectives).max()
         return start
 
 
@@ -123,12 +120,13 @@ def test_em_climbs_to_the_parameters_behind_its_own_samples(subject, data):
 
 def test_gradient_is_finite_and_vanishes_where_em_stops(subject):
     @compiled
-    def gradient(emission):
+    def gradient(emission, *data):
         free, rebuild = jh.unconstrain(emission)
-        return jax.grad(lambda free: weighted_total(rebuild(free), subject.gappy, OWN)[0])(free)
+        return jax.grad(lambda free: weighted_total(rebuild(free), *data)[0])(free)
 
     def largest(emission):
-        return np.max([np.abs(part).max() for part in gradient(emission).values()])
+        found = gradient(emission, subject.gappy, OWN, INPUTS)
+        return np.max([np.abs(part).max() for part in found.values()])
 
     start = perturbed(subject.case.emission)
     assert 0.02 < largest(start) < np.inf

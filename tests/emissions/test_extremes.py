@@ -7,8 +7,8 @@ from scipy import optimize, stats
 
 import jaxhmm as jh
 from jaxhmm.rules import Rules
-from jaxhmm.strategy import compiled
 from tests.emissions import cases
+from tests.emissions.cases import compiled
 
 
 @compiled

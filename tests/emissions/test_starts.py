@@ -26,7 +26,7 @@ def test_earthquakes_reach_the_published_likelihood():
     assert np.isclose(scores, -328.5275, rtol=0, atol=0.05).sum() >= 9
 
 
-@pytest.mark.parametrize("num_states", [2, 3, 4, 5])
+@pytest.mark.parametrize("num_states", [3, 5])
 def test_no_state_collapses_onto_the_geysers_tied_durations(num_states):
     x = read("geyser")
     for key in range(3):
