@@ -152,12 +152,12 @@ def check_numbers(
 ) -> None:
     """Raise, naming the example, if a score is NaN or, where it must be `possible`, `-inf`."""
     scores = scores.reshape(len(scores), -1)[: len(chunk.members)]
-    for row in np.flatnonzero(np.isnan(scores).any(1)):
+    for row in np.flatnonzero(np.isnan(scores).any(1)).tolist():
         raise ValueError(
             f"{dataset.name(chunk.members[row])} has a score of NaN. Either its values overflow "
             f"{scores.dtype}, or the model was changed without its constructor and is not valid."
         )
-    for row in np.flatnonzero((scores == -np.inf).any(1) & possible):
+    for row in np.flatnonzero((scores == -np.inf).any(1) & possible).tolist():
         raise ValueError(f"{dataset.name(chunk.members[row])} {IMPOSSIBLE}")
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import Tracer
 from jaxtyping import ArrayLike, Float, PyTree
 
 # Accelerators round the operands of float32 products unless told not to.
@@ -19,7 +20,7 @@ NEGLIGIBLE = 1e-10
 
 def is_concrete(tree: PyTree) -> bool:
     """Whether every value is known now, rather than being traced by `jit`, `vmap` or `grad`."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def float_type(dtype: Any) -> np.dtype:
@@ -40,12 +41,12 @@ def safe_log(probs: ArrayLike) -> Array:
     return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, probs)))
 
 
-def safe_divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
+def safe_divide(numerator: Any, denominator: ArrayLike) -> Array:
     """The quotient, taking a zero denominator for one."""
     return numerator / jnp.where(jnp.asarray(denominator) == 0, 1, denominator)
 
 
-def weighted_log(weights: ArrayLike, logs: ArrayLike) -> Array:
+def weighted_log(weights: Any, logs: ArrayLike) -> Array:
     """`weights * logs`, where no weight on `-inf` counts as zero."""
     return weights * jnp.where((jnp.asarray(weights) == 0) & jnp.isneginf(logs), 0, logs)
 

@@ -5,7 +5,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
 
 from .numerics import is_concrete
 from .parameters import is_within, replace
@@ -60,11 +59,11 @@ class Rules(eqx.Module):
     Attributes:
         floor: The smallest variance allowed for each feature.
         prior: Its `emission` is the counterpart of the part being updated.
-        frozen: Dotted names, relative to that part, which is itself "". The trainer restores these itself; an update
-            need only consult them where one parameter's estimate depends on another.
+        frozen: Dotted names relative to that part, itself being "". The trainer restores these,
+            so an update need only consult them where one estimate depends on another.
     """
 
-    floor: Float[ArrayLike, " features"]
+    floor: Any
     prior: Prior = eqx.field(default_factory=lambda: Prior(0.0, 0.0))
     frozen: frozenset[str] = eqx.field(static=True, default=frozenset())
 

@@ -48,7 +48,7 @@ def _deviance(model: Model, data: Any, annotations: Annotations) -> tuple[float,
 def match_states(
     model: HMM, reference: HMM, data: Any, **annotations: Unpack[Annotations]
 ) -> np.ndarray:
-    """The order for `model.reorder` that makes its states agree most with `reference`'s on `data`."""
+    """The order for `model.reorder` that best matches the states of `reference` on `data`."""
     if model.state_shape != reference.state_shape:
         raise ValueError(
             f"Cannot match {model.state_shape[0]} states with {reference.state_shape[0]}."

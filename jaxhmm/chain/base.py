@@ -120,7 +120,7 @@ class Chain(Parametrised):
     def viterbi(
         self, log_emissions: LogEmissions, length: Length = None, inputs: Inputs = None
     ) -> tuple[Float[Array, ""], Int[Array, " steps"]]:
-        """The best path's joint log-probability, and its states: -1 in padding or if none exists."""
+        """The best path's joint log-probability and states: -1 in padding, or if there is none."""
         total, nodes = recursions.viterbi(self.trellis(log_emissions, length, inputs))
         return total, nodes // self.nodes_per_state
 

@@ -65,10 +65,8 @@ def scan_steps(
 
     def padded_step(carry: Array, row: PyTree) -> tuple[Array, PyTree]:
         carry, output = step(carry, row)
-        pad = lambda message: (
-            pad_axis(message, states + spare_row) if message.ndim == 2 else message
-        )  # noqa: E731
-        return carry, jax.tree.map(pad, output)
+        rows = states + spare_row
+        return carry, jax.tree.map(lambda v: pad_axis(v, rows) if v.ndim == 2 else v, output)
 
     def unfold(values: Array) -> Array:
         values = values[:, :states] if values.ndim == 3 else values

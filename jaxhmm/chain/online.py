@@ -59,7 +59,7 @@ def advance(
 
 
 def look_back(chain: Chain, window: Window) -> Float[Array, "lag+1 states"]:
-    """The state probabilities at each step of the window, given all so far; zero before the first."""
+    """The state probabilities at each step of the window given all so far; zero before step 0."""
     moves, earlier = chain.dynamics(window.inputs).transitions, window.log_filtered[:-1]
 
     def step(following: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:

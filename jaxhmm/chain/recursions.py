@@ -37,7 +37,7 @@ def _log_likelihood_lanes(trellis: Trellis) -> Array:
         return logspace.log_likelihood(trellis)
 
     def looking_back() -> Array:
-        # The forward proof fails whenever a state is all but ruled out; this one only if it mattered.
+        # The forward proof fails if a state is all but ruled out; this one only if that mattered.
         result, valid = scaled.smooth(trellis)
         exact = lambda: logspace.log_likelihood(trellis)  # noqa: E731
         return shortcut(valid, lambda: result.log_likelihood, exact)

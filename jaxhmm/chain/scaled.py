@@ -27,7 +27,7 @@ def _floor(like: Array) -> float:
 
 
 def _tolerance(like: Array) -> float:
-    """The share of probability that may pass through one floored weight: millions add to nothing."""
+    """The probability that may pass through one floored weight; millions add up to nothing."""
     return float(jnp.finfo(like.dtype).eps) ** 2
 
 
@@ -64,7 +64,7 @@ def _forward(trellis: Trellis) -> _Forward:
     floor = _floor(likelihoods)
     arrivals = jnp.exp(trellis.moves.log_probs).swapaxes(0, 1)
 
-    def step(predicted: Message, likelihood: Message) -> tuple[Message, tuple[Message, Array]]:
+    def step(predicted: Message, likelihood: Message) -> tuple[Message, tuple]:
         joint = jnp.maximum(predicted * likelihood, floor)
         scale = joint.sum(0)
         probs = joint / scale

@@ -162,7 +162,7 @@ class _Fault(Exception):
 def _splitter(
     data: Any, ndim: int, features: int | None, lengths: Any
 ) -> tuple[Callable[[Any, str], list[Any]], list[Any] | None, bool]:
-    """A function that splits anything laid out as `data` is; the pandas indexes; whether stacked."""
+    """A function to split anything laid out as `data` is; the pandas indexes; whether stacked."""
     if lengths is not None and ndim != 1:
         raise ValueError("`lengths` is for sequences; give padded lattices a `mask`.")
     if lengths is None and holds_examples(data, ndim, features):
@@ -235,7 +235,7 @@ def _tidy(example: Example, ndim: int, dtype: np.dtype) -> Example:
         raise _Fault("is empty: its mask is False everywhere")
     used = tuple(slice(indices.max() + 1) for indices in np.nonzero(mask))
     kept = (None if part is None else part[used] for part in (x, mask, inputs, states))
-    return Example(*kept, weight)
+    return Example(*kept)._replace(weight=weight)
 
 
 def _check_sites(field: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:

@@ -22,7 +22,7 @@ def to_array(values: Any, what: str) -> np.ndarray:
                 raise TypeError("it holds times; move them to the index")
             return values.to_numpy(np.float64, na_value=np.nan)
         if isinstance(values, np.ma.MaskedArray):
-            return values.astype(np.float64).filled(np.nan)
+            return np.ma.filled(values.astype(np.float64), np.nan)
         array = np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
@@ -46,9 +46,9 @@ def holds_examples(data: Any, ndim: int, features: int | None) -> bool:
     shape = (len(data), *np.shape(data[0]))
     if features is not None and features > 1:
         return shape[-1] != features
-    if shape[-1] == 1 or (features is None and isinstance(data[0], list | tuple)):
-        if len(data) > 1:
-            raise ValueError(_two_readings(shape, ndim))
+    nested = features is None and isinstance(data[0], list | tuple)
+    if len(data) > 1 and (shape[-1] == 1 or nested):
+        raise ValueError(_two_readings(shape, ndim))
     return True
 
 

@@ -60,11 +60,7 @@ class Workers:
             yield from map(function, range(jobs))
             return
         # These settings belong to the calling thread.
-        x64, device, target = (
-            jax.config.jax_enable_x64,
-            jax.config.jax_default_device,
-            platform.value,
-        )
+        x64, device, target = jax.enable_x64.value, jax.default_device.value, platform.value
 
         def run(job: int) -> T:
             with jax.enable_x64(x64), jax.default_device(device), platform(target):

@@ -3,7 +3,7 @@
 import abc
 import functools
 import math
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -48,11 +48,17 @@ class Model(Parametrised):
     A new model implements the abstract methods, and then works with every trainer and task.
     """
 
-    emission: eqx.AbstractVar[Emission]
+    if TYPE_CHECKING:  # As a field, a type checker would make it every constructor's first.
+
+        @property
+        def emission(self) -> Emission: ...
+
+    else:
+        emission: eqx.AbstractVar[Emission]
 
     # The number of axes of sites, the fields that EM updates, and the default prior on chains.
-    ndim: eqx.AbstractClassVar[int]
-    parts: eqx.AbstractClassVar[tuple[str, ...]]
+    ndim: ClassVar[int]
+    parts: ClassVar[tuple[str, ...]]
     pseudo_count: ClassVar[float] = 0.0
 
     @property
@@ -178,8 +184,8 @@ class Model(Parametrised):
         ):
             expected = ", ".join(map(str, sites or (["T"] if self.ndim == 1 else ["H", "W"])))
             raise ValueError(
-                f"Expected `{name}` for one example, of shape ({expected}, D) and not empty, but got "
-                f"{values.shape}. For a data set, use jaxhmm.score, posterior or decode."
+                f"Expected `{name}` for one example, of shape ({expected}, D) and not empty, but "
+                f"got {values.shape}. For a data set, use jaxhmm.score, posterior or decode."
             )
         return values
 
@@ -190,17 +196,18 @@ class Model(Parametrised):
         x = self._with_columns("x", x)
         if x.shape[-1] != self.emission.num_features:
             raise ValueError(
-                f"The example has {x.shape[-1]} features, but the model has {self.emission.num_features}."
+                f"The example has {x.shape[-1]} features, but the model has "
+                f"{self.emission.num_features}."
             )
         mask = None if mask is None else jnp.asarray(mask, bool).reshape(x.shape[:-1])
         states = None if states is None else jnp.asarray(states, jnp.int32)
         example = Example(x, mask, self._with_columns("inputs", inputs, x.shape[:-1]), states)
-        if is_concrete(self) and not causal:
-            if fault := size_fault(x.shape[:-1], self.shortest_example()):
-                raise ValueError(f"The example has {fault}.")
+        least = self.shortest_example() if is_concrete(self) and not causal else x.shape[:-1]
+        if fault := size_fault(x.shape[:-1], least):
+            raise ValueError(f"The example has {fault}.")
         if is_concrete((self, example)):
             given = {name: [part] for name, part in example._asdict().items() if part is not None}
-            read_dataset(given.pop("x"), self.ndim, **given).check(self.fault)
+            read_dataset(given.pop("x"), self.ndim, None, **given).check(self.fault)
         return example
 
     def _call(self, method: str, *args: Any) -> Any:

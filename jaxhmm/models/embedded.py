@@ -54,9 +54,9 @@ class EmbeddedHMM(Model):
             raise ValueError(f"`super_axis` must be 0 or 1, not {super_axis!r}.")
         if len(inner) != outer.num_states or sum(self.counts) != emission.num_states:
             raise ValueError(
-                f"EmbeddedHMM: expected an inner chain for each of {outer.num_states} super-states, "
-                f"with the emission's {emission.num_states} states between them, but got chains of "
-                f"{self.counts} states."
+                f"EmbeddedHMM: expected an inner chain for each of {outer.num_states} "
+                f"super-states, with the emission's {emission.num_states} states between them, but "
+                f"got chains of {self.counts} states."
             )
         ends = any(chain.final is not None for chain in inner)
         self.inner = stack([_enlarge(chain, max(self.counts), ends) for chain in inner])
@@ -124,8 +124,11 @@ class EmbeddedHMM(Model):
         A no-skip chain held to both ends is in state s only from line s to line H - S + s.
         """
         chain, lines, supers = self.outer, len(example.x), len(self.counts)
-        held = isinstance(chain, MarkovChain) and chain.offsets == (0, 1)
-        if held and chain.ends == (0, supers - 1) and 0 < lines - supers + 1 < 0.6 * lines:
+        held = isinstance(chain, MarkovChain) and (chain.offsets, chain.ends) == (
+            (0, 1),
+            (0, supers - 1),
+        )
+        if held and 0 < lines - supers + 1 < 0.6 * lines:
             return np.arange(supers)[:, None] + np.arange(lines - supers + 1)
         return None
 
@@ -148,7 +151,7 @@ class EmbeddedHMM(Model):
         """A chain method's result for each super-state on each line within its reach."""
         numbers, lines, observed = self._grouped(example)
 
-        def tabulate(states: Array, lines: Example, observed: Array) -> Array:
+        def tabulate(states: Any, lines: Example, observed: Array) -> Array:
             table = self.emission.take(states).log_density(as_rows(lines.x), as_rows(lines.inputs))
             table = jnp.where(observed, table.T.reshape(-1, max(self.counts), *observed.shape), 0)
             known = None if lines.states is None else lines.states[..., 1]
@@ -201,7 +204,7 @@ class EmbeddedHMM(Model):
         moves = jax.tree.map(lambda leaf: einsum("sl,sl...->s...", shares, leaf), inner.statistics)
         weights = (inner.marginals * shares[..., None, None]).transpose(0, 3, 2, 1)
 
-        def count(states: Array, lines: Example, observed: Array, weights: Array) -> Any:
+        def count(states: Any, lines: Example, observed: Array, weights: Array) -> Any:
             weights = jnp.where(observed, weights, 0).reshape(len(states), -1).T
             return self.emission.take(states).statistics(
                 as_rows(lines.x), weights, as_rows(lines.inputs)
@@ -274,7 +277,8 @@ def _read_counts(num_states: Any, super_axis: int | None) -> tuple[int, tuple[in
     pair = num_states if isinstance(num_states, tuple | list) else (num_states, num_states)
     if len(pair) != 2 or super_axis not in (None, 0, 1):
         raise ValueError(
-            f"Expected `num_states` to be {expected} and `super_axis` 0 or 1, but got {num_states} and {super_axis}."
+            f"Expected `num_states` to be {expected} and `super_axis` 0 or 1, but got "
+            f"{num_states} and {super_axis}."
         )
     axis = int(np.ndim(pair[0]) > 0) if super_axis is None else super_axis
     supers, inner = (

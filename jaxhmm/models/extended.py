@@ -54,9 +54,9 @@ class ExtendedLatticeHMM(Lattice):
         run = jax.vmap(lambda line: getattr(chain, method)(line, length), 1 - axis)
         result = run(evidence)
         scores, by_site, *statistics = result
-        if example.mask is not None:
+        if (lines := example.extent(1 - axis)) is not None:
             # Lines of padding have no chain.
-            real = jnp.arange(len(scores)) < example.extent(1 - axis)
+            real = jnp.arange(len(scores)) < lines
 
             def drop(values: Array, fill: int = 0) -> Array:
                 return jnp.where(real, values.T, fill).T

@@ -80,7 +80,7 @@ class Lattice(Model):
     parts: ClassVar[tuple[str, ...]] = ("vertical", "horizontal", "emission")
     pseudo_count: ClassVar[float] = 1.0
     # The subscripts of the two sets' marginals: sites h and w, states i and j.
-    subscripts: eqx.AbstractClassVar[tuple[str, str]]
+    subscripts: ClassVar[tuple[str, str]]
 
     def __check_init__(self) -> None:
         rows, columns = self.state_shape
@@ -130,7 +130,7 @@ class Lattice(Model):
 
         labels = start.label(uniform) @ [columns, 1]
         return start.checked(
-            cls(*chains, start.emission(emission, labels, rows * columns), **settings)
+            cls(chains[0], chains[1], start.emission(emission, labels, rows * columns), **settings)
         )
 
     @property

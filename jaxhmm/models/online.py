@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Float
 
 from ..chain import online
 from ..example import Example
@@ -35,7 +35,7 @@ class OnlineFilter(Parametrised):
         self.model, self.total = model, jnp.zeros(2, dtype)
         self.window = online.open_window(model.chain, lag, dtype, num_inputs)
 
-    def update(self, x: ArrayLike, inputs: Any = None) -> Self:
+    def update(self, x: Any, inputs: Any = None) -> Self:
         """The filter after one more observation `(D,)`; NaN marks missing values."""
         expected = None if self.window.inputs is None else self.window.inputs.shape[1]
         if (None if inputs is None else np.size(inputs)) != expected:

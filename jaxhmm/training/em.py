@@ -153,7 +153,7 @@ def _fit_many(models: list[M], datasets: list[Dataset], settings: _Settings) -> 
         np.asarray(sites) * (-1 if settings.tol is None else settings.tol), len(models)
     )
 
-    def run(group: int) -> list[FitResult[M]]:
+    def run(group: int) -> list[FitResult]:
         # The last group is filled up with copies, to keep the shapes the same.
         chosen = np.minimum(np.arange(group * size, (group + 1) * size), len(models) - 1)
         index, sources = chosen if scheme.stacked else chosen[0], [0] if shared else chosen

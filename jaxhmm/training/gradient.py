@@ -96,7 +96,7 @@ def fit_gradient(
 
 
 def _explain(model: Model, dataset: Dataset, iteration: int) -> None:
-    for index in np.flatnonzero(score(model, dataset) == -np.inf):
+    for index in np.flatnonzero(score(model, dataset) == -np.inf).tolist():
         raise ValueError(f"{dataset.name(index)} {IMPOSSIBLE}")
     raise ValueError(f"The objective is not finite at iteration {iteration}; take smaller steps.")
 

@@ -86,7 +86,7 @@ def add(a: Totals, b: Totals) -> Totals:
 
 
 @_jit
-def maximise(scheme: Scheme, model: Model, totals: Totals, rules: Rules) -> tuple[Model, Array]:
+def maximise(scheme: Scheme, model: Model, totals: Totals, rules: Rules) -> tuple[Any, Array]:
     """The M-step, and the objective of the model that it started from."""
 
     def of_model(model: Model, totals: Totals) -> tuple[Model, Array]:
@@ -108,10 +108,10 @@ class Run(NamedTuple):
 
     model: Model
     warm: PyTree
-    objective: Array
-    settled: Array
-    done: Array
-    history: Array
+    objective: Any
+    settled: Any
+    done: Any
+    history: Any
 
 
 LONGEST_BURST = 64

@@ -31,22 +31,19 @@ def train(data, mesh=None):
 
 
 def run_process(output, rank):
-    if rank is not None:
-        address = "127.0.0.1:7531"
-        jax.distributed.initialize(
-            address,
-            2,
-            rank,
-            coordinator_bind_address=address,
-            cluster_detection_method="deactivate",
-        )
     mesh = jax.sharding.Mesh(jax.devices(), "examples")
     np.savez(output, **train(DATA if rank is None else DATA[SHARES[rank]], mesh))
 
 
 def command(output, rank=None):
+    # The processes must meet before importing this file makes any array.
+    address = "'127.0.0.1:7531'"
+    meet = f"""import jax; jax.distributed.initialize(
+        {address}, 2, {rank}, coordinator_bind_address={address},
+        cluster_detection_method='deactivate'
+    )"""
     call = f"from tests.training.test_devices import *; run_process({str(output)!r}, {rank})"
-    return [sys.executable, "-c", call]
+    return [sys.executable, "-c", call if rank is None else f"{meet}; {call}"]
 
 
 def run(arguments, devices):

@@ -108,8 +108,9 @@ def test_restarts_keep_the_best_and_each_ends_as_it_would_alone():
 
 def test_fit_each_equals_separate_fits_on_uneven_data_sets():
     datasets = [DATA, DATA[:1], DATA[1:], DATA[2:]]
-    for result, data in zip(jh.fit_each([MODEL] * 4, datasets, max_iter=3), datasets, strict=True):
-        assert_same(result.model, jh.fit(MODEL, data, max_iter=3).model)
+    options = {"max_iter": 3, "variance_floor": 1e-9}  # Floors found from the data would differ.
+    for result, data in zip(jh.fit_each([MODEL] * 4, datasets, **options), datasets, strict=True):
+        assert_same(result.model, jh.fit(MODEL, data, **options).model)
 
 
 def test_float64_is_kept():
