@@ -35,7 +35,7 @@ def most_promising(candidates: Sequence[M], sample: Dataset) -> M:
     """
     first, workers = promote(candidates[0], sample), Workers()
     rules = make_rules(first, sample, Prior(1.0, 0.1, counts=1e-3), (), None)
-    plan = plan_chunks(shapes, first.footprint, workers)
+    plan = plan_chunks(sample.shapes(), first.footprint, workers)
     batches = Batches(Scheme(), [sample], [plan], workers)
     threshold = np.asarray(_TOLERANCE * sample.total_sites(), jax.tree.leaves(first)[0].dtype)
 
