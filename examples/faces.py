@@ -28,17 +28,18 @@ SHOWN = 4
 
 
 def digits() -> tuple[list[np.ndarray], list[str]]:
-    """600 handwritten digits at 32 x 32, each moved by up to 3 pixels and turned by up to 15°."""
+    """600 handwritten digits at 24 x 24, each moved by up to 2 pixels and turned by up to 15°."""
     from sklearn.datasets import load_digits
 
     data, rng, pictures = load_digits(), np.random.default_rng(0), []
-    for digit in data.images[:600]:
+    chosen = rng.permutation(len(data.images))[:600]
+    for digit in data.images[chosen]:
         picture = Image.fromarray(np.pad(digit / 16, 1).astype(np.float32))
-        picture = picture.resize((32, 32), Image.Resampling.BILINEAR).rotate(
-            rng.uniform(-15, 15), Image.Resampling.BILINEAR, translate=(*rng.uniform(-3, 3, 2),)
+        picture = picture.resize((24, 24), Image.Resampling.BILINEAR).rotate(
+            rng.uniform(-15, 15), Image.Resampling.BILINEAR, translate=(*rng.uniform(-2, 2, 2),)
         )
         pictures.append(np.asarray(picture))
-    return pictures, [str(label) for label in data.target[:600]]
+    return pictures, [str(label) for label in data.target[chosen]]
 
 
 def first_halves(labels: np.ndarray) -> np.ndarray:

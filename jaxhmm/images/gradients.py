@@ -9,20 +9,20 @@ from ..numerics import einsum
 from .features import Features, _with_channels, positive_pair
 
 _DIRECTIONS = 8
-# In pixels: the spread of a cell, its offset from the site, and the spread of what counts as shading.
-_CELL, _OFFSET, _SHADING = 2.0, 2.5, 8.0
+# In pixels: the spread of a cell, and its offset from the site.
+_CELL, _OFFSET = 2.0, 2.5
 # Added before logarithms and powers, which would otherwise amplify noise in dark or flat parts.
-_BLACK, _FLAT = 0.03, 0.03
+_BLACK, _FLAT = 0.03, 0.01
 _POWER = 0.4
 
 
 class Gradients(Features):
     """The strength of edges in 8 directions, in each of 2 x 2 cells around a site: 32 features.
 
-    Light multiplies a surface's brightness, so gradients are taken of its logarithm, and their
-    slowly varying part is dropped as shading. A colour picture gets two more features, its red
-    and its blue against its green, which ignore the colour of the light. The cells suit a subject
-    about 50 to 100 pixels high.
+    Light multiplies a surface's brightness, so gradients are taken of its logarithm. The cells
+    are wide enough for edges to stay in them through a small turn, in a subject about 50 to 100
+    pixels high. A colour picture gets two more features, its red and its blue against its green,
+    which ignore the colour of the light.
 
     Args:
         stride: The step between sites, as one number or `(vertical, horizontal)`.
@@ -52,7 +52,6 @@ class Gradients(Features):
 def _edge_strengths(brightness: Float[Array, "height width"]) -> Float[Array, "height width 8"]:
     """Each gradient's length, shared out by the cube of its cosine with each direction."""
     gradients = jnp.stack([jnp.asarray(jnp.gradient(brightness, axis=n)) for n in (0, 1)], 2)
-    gradients = gradients - _pool(gradients, _SHADING, (1, 1))
     angles = np.arange(_DIRECTIONS) * 2 * np.pi / _DIRECTIONS
     directions = np.stack([np.sin(angles), np.cos(angles)]).astype(gradients.dtype)
     along = jnp.maximum(einsum("hwc,cd->hwd", gradients, directions), 0)

@@ -38,7 +38,7 @@ def fit_classifier(
         model: An image model's class; `"strips"` for a top-to-bottom HMM over a picture's rows;
             or `HMM` for sequences, as given.
         num_states: As in the model's `from_data`. By default 3 for sequences, and for pictures
-            0.6 for each site on an axis, up to 18.
+            0.75 for each site on an axis, up to 22, with chains that may skip one.
         features: What describes a picture; by default `Gradients`, whitened.
         size: The `(height, width)` to which pictures are resized. By default they keep their
             typical shape, and become 72 high, or with given `features` at most 64 x 64 in area.

@@ -19,12 +19,12 @@ from ...images.resizing import resize
 from ...parameters import replace
 from ...progress import progress_bar
 
-_HEIGHT, _LARGEST_AREA, _MOST_ENLARGEMENT = 72, 88**2, 4
+# Small pictures are at most doubled, unless that leaves them too few sites.
+_HEIGHT, _SMALLEST_AREA, _LARGEST_AREA, _MOST_ENLARGEMENT = 72, 42**2, 88**2, 2
 _AREA_FOR_GIVEN_FEATURES = 64**2
 _COMPONENTS = 24
 _SAMPLE, _BATCH = 128, 16
-MAX_WORKING_PIXELS = 512**2
-STATES_A_SITE = 0.6
+_MOST_WORKING_PIXELS = 512**2
 
 
 class FrontEnd(eqx.Module):
@@ -122,7 +122,7 @@ def fit_front_end(
     if size is None:
         size = _default_size(typical, states) if features is None else _reduced_size(typical)
     size = positive_pair(size, "size")
-    if math.prod(size) > MAX_WORKING_PIXELS:
+    if math.prod(size) > _MOST_WORKING_PIXELS:
         raise ValueError(
             f"Pictures would be resized to {size}, past the limit of 512 x 512 pixels. "
             "Give a smaller `size`, or fewer states."
@@ -141,7 +141,8 @@ def spread(count: int, most: int) -> np.ndarray:
 
 def _default_size(typical: np.ndarray, states: tuple[int, int]) -> tuple[int, int]:
     """One height for all shapes, as a wide picture usually shows more beside its subject."""
-    scale = min(_HEIGHT / typical[0], math.sqrt(_LARGEST_AREA / typical.prod()), _MOST_ENLARGEMENT)
+    limits = np.sqrt(np.array([_SMALLEST_AREA, _LARGEST_AREA]) / typical.prod())
+    scale = np.clip(min(_HEIGHT / typical[0], _MOST_ENLARGEMENT), *limits)
     needed = np.array(states) * Gradients().stride / 0.8
     height, width = np.maximum(np.round(typical * max(scale, *needed / typical)), 2)
     return int(height), int(width)

@@ -24,6 +24,7 @@ class Learning(eqx.Module):
         prior: What every class is drawn towards.
         max_iter: The most iterations of EM.
         tol: As in `fit`.
+        frozen: Likewise.
         mirror: Whether each picture also counts mirrored.
         relevance: For templates, how much of its difference from the background each state keeps.
     """
@@ -31,12 +32,20 @@ class Learning(eqx.Module):
     prior: Prior
     max_iter: int = eqx.field(static=True)
     tol: float | None = eqx.field(static=True)
+    frozen: tuple[str, ...] = eqx.field(static=True, default=())
     mirror: bool = eqx.field(static=True, default=False)
     relevance: Float[ArrayLike, " states"] | None = None
 
     def __call__(self, starts: Sequence[Model], datasets: Sequence[Any]) -> Model:
         """One model for each data set, as a stack."""
-        results = fit_each(starts, datasets, max_iter=self.max_iter, tol=self.tol, prior=self.prior)
+        results = fit_each(
+            starts,
+            datasets,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            prior=self.prior,
+            frozen=self.frozen,
+        )
         models = stack([result.model for result in results])
         if self.relevance is None:
             return models

@@ -1,6 +1,6 @@
 """The recipe for pictures: adapt each class from one background model of them all."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,24 +12,16 @@ from ...models.base import Model
 from ...models.hmm import HMM
 from ...rules import Prior
 from ...training.em import fit
-from .front_end import STATES_A_SITE, fit_front_end, spread
+from .front_end import fit_front_end, spread
 from .learning import Learning, Preparation
-from .survey import Aligned, align, mirroring_keeps_classes, relevance
+from .survey import Aligned, align, choose_sample, mirroring_keeps_classes, relevance
 from .templates import Template
 
 _BACKGROUND_ITERATIONS, _CLASS_ITERATIONS = 4, 2
-_SURVEYED_CLASSES, _SURVEYED_PICTURES, _BACKGROUND_PICTURES = 48, 128, 48
+_BACKGROUND_PICTURES = 48
 # How many pictures the background model is worth to a class.
-_MEAN_STRENGTH, _COVARIANCE_STRENGTH, _CHAIN_STRENGTH = 2.0, 16.0, 1000.0
-_MOST_STATES = 18
-
-
-class _Sample(NamedTuple):
-    """A few pictures of some classes: their positions, their classes, and two halves of each."""
-
-    positions: np.ndarray
-    codes: np.ndarray
-    halves: np.ndarray
+_MEAN_STRENGTH, _COVARIANCE_STRENGTH = 2.0, 16.0
+_STATES_A_SITE, _MOST_STATES = 0.75, 22
 
 
 def prepare_pictures(
@@ -48,13 +40,14 @@ def prepare_pictures(
     plain = front_end(pictures)
     flipped = None if mirror is False else front_end(pictures, mirrored=True)
     if num_states is None:
-        counts = [min(round(STATES_A_SITE * sites), _MOST_STATES) for sites in plain.shape[1:-1]]
+        counts = [min(round(_STATES_A_SITE * sites), _MOST_STATES) for sites in plain.shape[1:-1]]
         num_states = counts[0] if strips else tuple(counts)
+        options = {"skips": 1, **options}
     if strips:
         kind, options = HMM, {"topology": "left-to-right", **options}
     if "covariance_type" not in options:
         options = {"emission": Template, **options}
-    sample = _sample(groups)
+    sample = choose_sample(groups)
     if not (options.get("skips") or options.get("end") == "any"):
         _check_room(plain.shape[1:-1], _extent(num_states, strips), front_end.size)
 
@@ -66,16 +59,15 @@ def prepare_pictures(
         return background, align(background, np.concatenate([v[sample.positions] for v in views]))
 
     background, aligned = survey([plain] if flipped is None else [plain, flipped])
-    if mirror is None and not mirroring_keeps_classes(*np.split(aligned.means, 2), sample.codes):
+    if mirror is None and not mirroring_keeps_classes(*np.split(aligned.means, 2), sample):
         flipped = None
         background, aligned = survey([plain])
-    views = 1 if flipped is None else 2
-    weights = None
-    if isinstance(background.emission, Template):
-        weights = relevance(aligned, np.tile(sample.codes, views), np.tile(sample.halves, views))
-        weights = weights.astype(np.float32)
+    is_template = isinstance(background.emission, Template)
+    weights = relevance(aligned, sample).astype(np.float32) if is_template else None
     prior = _prior(background, plain[0, ..., 0].size / background.emission.num_states)
-    learning = Learning(prior, _CLASS_ITERATIONS, None, flipped is not None, weights)
+    # How a picture is framed says little about its class, so all share the background's chains.
+    chains = tuple(part for part in background.parts if part != "emission")
+    learning = Learning(prior, _CLASS_ITERATIONS, None, chains, flipped is not None, weights)
 
     def read(lattices: np.ndarray) -> Dataset:
         return read_dataset(lattices, background.ndim)
@@ -104,25 +96,12 @@ def _check_room(sites: tuple[int, ...], states: tuple[int, int], size: tuple[int
         )
 
 
-def _sample(groups: list[list[int]]) -> _Sample:
-    chosen = [groups[n] for n in spread(len(groups), _SURVEYED_CLASSES)]
-    each = max(_SURVEYED_PICTURES // len(chosen), 4)
-    rows = [
-        (own[n], code, rank % 2)
-        for code, own in enumerate(chosen)
-        for rank, n in enumerate(spread(len(own), each))
-    ]
-    return _Sample(*np.array(rows).T)
-
-
 def _prior(background: Model, sites_a_state: float) -> Prior:
-    """Chains stay nearly even, since how a picture is framed says little about its class."""
-    chains = {"initial": 1.0, "transition": _CHAIN_STRENGTH, "counts": sites_a_state}
     if not isinstance(background.emission, Template | Gaussian | GaussianMixture):
-        return Prior(**chains)
+        return Prior(counts=sites_a_state)
     return Prior(
         emission=background.emission,
         mean_strength=_MEAN_STRENGTH * sites_a_state,
         covariance_strength=_COVARIANCE_STRENGTH * sites_a_state,
-        **chains,
+        counts=sites_a_state,
     )

@@ -3,13 +3,39 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from ...inference import decode
 from ...models.base import Model
+from .front_end import spread
 
 # No state is ignored altogether: a class enrolled later may differ just there.
 _LEAST_RELEVANCE = 0.05
+# The cosine between two people's faces stays under 0.5; between "b" mirrored and "d" it is 0.7.
+_SAME_CLASS = 0.6
+# Of what sets a class apart, mirroring keeps over half in faces, and nothing in digits.
+_SYMMETRIC_SHARE = 0.25
+_CLASSES, _PICTURES = 48, 128
+
+
+class Sample(NamedTuple):
+    """A few pictures of some classes: their positions, their classes, and two halves of each."""
+
+    positions: np.ndarray
+    codes: np.ndarray
+    halves: np.ndarray
+
+
+def choose_sample(groups: list[list[int]]) -> Sample:
+    """Enough to survey, however many pictures and classes there are."""
+    chosen = [groups[n] for n in spread(len(groups), _CLASSES)]
+    each = max(_PICTURES // len(chosen), 4)
+    rows = [
+        (own[n], code, rank % 2)
+        for code, own in enumerate(chosen)
+        for rank, n in enumerate(spread(len(own), each))
+    ]
+    return Sample(*np.array(rows).T)
 
 
 class Aligned(NamedTuple):
@@ -51,21 +77,33 @@ def _contrasts(
     return by_class - by_class.mean(0)
 
 
-def mirroring_keeps_classes(
-    plain: np.ndarray, mirrored: np.ndarray, codes: Int[np.ndarray, " examples"]
-) -> bool:
+def _paired_contrasts(means: np.ndarray, sample: Sample) -> list[np.ndarray]:
+    """The contrasts found in each half of the classes that have two; empty if under two do."""
+    paired = np.isin(sample.codes, sample.codes[sample.halves == 1])
+    if len(np.unique(sample.codes[paired])) < 2:
+        return []
+    parts = (paired & (sample.halves == half) for half in (0, 1))
+    return [_contrasts(means[part], sample.codes[part]) for part in parts]
+
+
+def mirroring_keeps_classes(plain: np.ndarray, mirrored: np.ndarray, sample: Sample) -> bool:
     """Whether mirrored pictures look like their own class, as faces do and "b" and "d" do not."""
-    both = (_contrasts(means, codes) for means in (mirrored, plain))
+    both = (_contrasts(means, sample.codes) for means in (mirrored, plain))
     first, second = (part.reshape(len(part), -1) for part in both)
     lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
     likeness = first @ second.T / (lengths + 1e-12)
-    own, best = np.diag(likeness), likeness.max(1)
-    return bool(np.mean((own == best) & (own > 0)) > 0.6 and (best - own).max() < 0.25)
+    own = np.diag(likeness)
+    if (likeness - np.diag(own)).max() > _SAME_CLASS:
+        return False
+    halves = _paired_contrasts(plain, sample)
+    if not halves:
+        return bool(np.median(own) > 0.05)
+    # A picture's tilt and lighting oppose those of its own mirror image, but not another's.
+    across = sum(map(np.vdot, halves, _paired_contrasts(mirrored, sample)[::-1])) / 2
+    return bool(across > _SYMMETRIC_SHARE * abs(np.vdot(*halves)))
 
 
-def relevance(
-    aligned: Aligned, codes: np.ndarray, halves: np.ndarray
-) -> Float[np.ndarray, " states"]:
+def relevance(aligned: Aligned, sample: Sample) -> Float[np.ndarray, " states"]:
     """How far to trust each state to tell classes apart, from 0 to 1.
 
     Where two halves of each class's pictures differ from the other classes in the same way, the
@@ -73,11 +111,13 @@ def relevance(
     """
     means, places = aligned
     weights = np.exp(-0.5 * (places**4).sum(1))
-    paired = np.isin(codes, codes[halves == 1])
-    if len(np.unique(codes[paired])) < 2:
+    # Mirror images follow the pictures, if there are any.
+    halves = _paired_contrasts(
+        means.reshape(-1, len(sample.codes), *means.shape[1:]).mean(0), sample
+    )
+    if not halves:
         return weights
-    parts = (paired & (halves == half) for half in (0, 1))
-    first, second = (_contrasts(means[part], codes[part]) for part in parts)
+    first, second = halves
     agreement = 2 * (first * second).sum((0, 2)) / ((first**2 + second**2).sum((0, 2)) + 1e-12)
     spacing = 2 / len(places) ** (1 / places.shape[1])
     near = np.exp(-0.5 * ((places[:, None] - places) ** 2).sum(2) / spacing**2)
