@@ -23,6 +23,12 @@ def test_square_selection_matches_scipy(window, kept, stride):
     np.testing.assert_allclose(found, expected.reshape(*expected.shape[:2], -1), atol=1e-5)
 
 
+def test_planes_match_scipy():
+    expected = scipy_windows(IMAGE, (5, 8), (2, 3))[..., [0, 0, 1], [0, 1, 0]]
+    found = jax.jit(DCT((5, 8), 3, (2, 3), "zigzag").planes)(IMAGE.transpose(2, 0, 1))
+    np.testing.assert_allclose(found, expected.transpose(3, 2, 0, 1), atol=1e-5)
+
+
 def test_zigzag_follows_jpeg():
     vertical, horizontal = np.divmod([0, 1, 8, 16, 9, 2, 3, 10, 17, 24], 8)
     expected = scipy_windows(IMAGE, (8, 8), (1, 1))[..., vertical, horizontal]

@@ -17,7 +17,9 @@ from jaxtyping import Float, Int
 from ...chain.base import Chain
 from ...images.pixels import has_colour
 from ...models.embedded import EmbeddedHMM
-from ...numerics import einsum, logaddexp
+from ...numerics import einsum, logaddexp, logsumexp
+from ...parameters import replace
+from ...strategy import compiled
 from .appearance import BLOCK, NUM_FEATURES, NUM_GREY, appearance
 from .detector import Detector
 from .scan import Scan, Scores
@@ -34,7 +36,9 @@ _TEMPER = 0.15
 _ODDS = 0.5
 # Added to the background's variances, so that a plain scene does not magnify noise.
 _RIDGE = 0.008
+# The examples' share of the background, so that mere detail is no evidence in a plain scene.
 _OWN = 0.1
+# The background is fitted to the square of this many blocks.
 _SAMPLES = 48
 _BATCH = 16
 
@@ -140,32 +144,45 @@ def _score_patches(evidence: Evidence, patches: Array) -> tuple[Array, Array]:
     return lattices, jax.vmap(lambda lattice: _straight_scores(evidence, lattice, STRIDE))(lattices)
 
 
-def _slide_chain(chain: Chain, table: Float[Array, "states rows columns"], axis: int) -> Array:
-    """The forward algorithm on every run of a window's length along `axis`."""
-    steps = jnp.stack(_shifts(table, chain.num_states, axis))
-    scores = jax.vmap(chain.log_likelihood, 2)(steps.reshape(*steps.shape[:2], -1))
-    return scores.reshape(steps.shape[2:])
+def _slide_chain(
+    chain: Chain, table: Float[Array, "states length *lanes"]
+) -> Float[Array, " runs *lanes"]:
+    """The forward algorithm on every run of as many steps as states, by shifted slices.
+
+    Runs are short and their evidence small, so nothing needs rescaling.
+    """
+    log_initial, transitions, log_final = chain.dynamics()
+    assert log_final is not None
+    transitions = replace(transitions, log_probs=transitions.log_probs[..., None])
+    steps, length = table.shape[:2]
+
+    def evidence(step: Array | int) -> Array:
+        return lax.dynamic_slice_in_dim(table, step, length - steps + 1, 1).reshape(steps, -1)
+
+    def advance(step: Array, weights: Array) -> Array:
+        return transitions.predict(weights) + evidence(step)
+
+    weights = lax.fori_loop(1, steps, advance, log_initial[:, None] + evidence(0))
+    return logsumexp(weights + log_final[:, None], 0).reshape(-1, *table.shape[2:])
 
 
 @jax.jit
-def _elastic_scores(model: EmbeddedHMM, evidence: Evidence, lattices: Array) -> Array:
-    """Each window's evidence summed over all paths, for a batch of lattices.
+def _elastic_scores(
+    model: EmbeddedHMM, evidence: Evidence, lattices: Float[Array, "batch features rows columns"]
+) -> Float[Array, "batch window_rows window_columns"]:
+    """Each window's evidence summed over all paths.
 
     A line's score under a super-state is found once, for all the windows that hold the line.
     """
+    terms = jax.vmap(evidence.terms)(lattices).transpose(1, 3, 2, 0)
 
-    def score(lattice: Lattice) -> Float[Array, "rows columns"]:
-        terms = evidence.terms(lattice)
+    def lines(own: tuple[Chain, Array, Array]) -> Array:
+        chain, coefficients, weights = own
+        log_odds = einsum("jt,txyb->jxyb", coefficients, terms)
+        return _slide_chain(chain, _log_ratio(log_odds, weights[:, None]))
 
-        def lines(own: tuple[Chain, Array, Array]) -> Array:
-            chain, coefficients, weights = own
-            log_odds = einsum("jt,tyx->jyx", coefficients, terms)
-            return _slide_chain(chain, _log_ratio(log_odds, weights), axis=2)
-
-        table = lax.map(lines, (model.inner, evidence.coefficients, evidence.weights))
-        return _slide_chain(model.outer, table, axis=1)
-
-    return jax.vmap(score)(lattices)
+    table = lax.map(lines, (model.inner, evidence.coefficients, evidence.weights))
+    return _slide_chain(model.outer, table.swapaxes(1, 2)).transpose(2, 0, 1)
 
 
 def _summit(scores: Float[np.ndarray, "5 5"]) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,8 @@ from .appearance import BLOCK, appearance
 from .elastic import STRIDE, ElasticDetector
 from .views import Pair
 
-_AREA, _SHORTEST, _LONGEST = 900, 16, 48
+_SHORTEST, _LONGEST = 16, 48
+_LARGEST = (32, 32), (40, 24), (24, 40), (48, 16), (16, 48)
 # Degrees, scale, and pixels across and down.
 _POSES = (
     (0, 1.0, 0, 0),
@@ -33,9 +34,11 @@ _POSES = (
 )
 # What shows through a cut-out, in turn: its outline is then an edge of either sign.
 _BACKDROPS = (0.3, 0.05, 0.8)
+# The weight of repeating or skipping a state, beside 1 for moving on.
 _SLIP = 0.1
 _ITERATIONS = 2
-_BROAD = 10.0
+# The states' variances in training, over those of the copies: neighbouring blocks overlap.
+_BROAD = 3.0
 _MOST_KEPT = 16
 
 
@@ -56,10 +59,12 @@ def fit_elastic(examples: list[Picture], masks: list[Opacity], size: Pair) -> El
 
 
 def _choose_window(size: Pair) -> Pair:
-    """Shrink a large example and enlarge a tiny one, to sides that blocks cover exactly."""
-    zoom = min(math.sqrt(_AREA / math.prod(size)), max(1, _SHORTEST / math.sqrt(math.prod(size))))
-    sides = np.clip(np.multiply(size, zoom), _SHORTEST, _LONGEST)
-    height, width = (STRIDE * round(side / STRIDE) for side in sides)
+    """About the example's own size, unless it is large or tiny. Few shapes mean few compiles."""
+    area, slope = math.prod(size), size[0] / size[1]
+    if area > math.prod(_LARGEST[0]):
+        return min(_LARGEST, key=lambda shape: abs(math.log(shape[0] / shape[1] / slope)))
+    sides = np.multiply(size, max(1, _SHORTEST / math.sqrt(area)))
+    height, width = (4 * int(side / 4 + 0.5) for side in np.clip(sides, _SHORTEST, _LONGEST))
     return height, width
 
 

@@ -79,6 +79,8 @@ def best_windows(
     corners, rough = map(np.concatenate, zip(*peaks, strict=True))
     order = np.argsort(-rough, kind="stable")
 
+    # A plain patch fits equally at many sizes; the one nearest the example's own then wins.
+    handicaps = np.array([1e-3 * abs(np.log(scan.view.scale)) for scan in scans])
     found, kept = np.empty((0, 6)), []  # x, y, width, height, score, owner
     while len(found) < len(order):
         batch = order[len(found) : len(found) + max(len(found), _FIRST_ROUND)]
@@ -88,9 +90,9 @@ def best_windows(
             moved, scores = scans[owner].rescore(corners[own], rough[own])
             rows = np.column_stack([scans[owner].view.boxes(moved), scores, owners[own]])
             found = np.concatenate([found, rows])
-        kept = [
-            n for n in suppress(found[:, :4], found[:, 4], overlap, top) if found[n, 4] >= threshold
-        ]
+        merits = found[:, 4] - handicaps[found[:, 5].astype(int)]
+        kept = [n for n in suppress(found[:, :4], merits, overlap, top) if found[n, 4] >= threshold]
+        kept.sort(key=lambda n: -found[n, 4])
         to_beat = found[kept[-1], 4] if len(kept) >= top else threshold
         if earlier and found[earlier:, 4].max() < to_beat:
             break

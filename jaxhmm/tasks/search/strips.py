@@ -16,6 +16,7 @@ from jaxtyping import Float
 
 from ...chain.markov import MarkovChain
 from ...emissions.mixture import GaussianMixture
+from ...emissions.moments import LOG_TAU, whiten
 from ...images.features import DCT
 from ...images.pixels import Opacity, Picture, to_colour, to_grey
 from ...images.resizing import resize
@@ -30,6 +31,7 @@ from .views import Pair, View
 _LONGEST = 80
 _TILE = 256
 _PRIOR_STRENGTH = 4.0
+_NOISE = 0.01
 
 
 class StripDetector(Detector):
@@ -52,7 +54,7 @@ def fit_strips(
     coefficients: int = 3,
     num_components: int = 2,
 ) -> StripDetector:
-    """Seed a diagonal mixture on each region's strips, then run Baum-Welch with full covariances."""
+    """Seed a diagonal mixture on each region, then run Baum-Welch with full covariances."""
     zoom = min(1, _LONGEST / max(size))
     window = max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
     features = DCT((strip_height, window[1]), coefficients, selection="zigzag")
@@ -92,9 +94,6 @@ def fit_strips(
     return StripDetector(
         size, window, fit(model, strips, prior=prior(np.diag(variances), "full")).model, features
     )
-
-
-_NOISE = 0.01
 
 
 def _label_strips(regions: int | Sequence[int], middles: np.ndarray, height: int) -> np.ndarray:
@@ -154,11 +153,29 @@ def sliding_forward(
     return scores.swapaxes(0, 1).reshape(-1, table.shape[-1])
 
 
+def _log_emissions(
+    emission: GaussianMixture, planes: Float[Array, "features rows columns"]
+) -> Float[Array, "states rows columns"]:
+    """`emission.log_density` for planes. Written out, it is one pass and 30 times quicker."""
+    gaussians, size = emission.components, len(planes)
+
+    def log_density(component: tuple[Array, Array, Array]) -> Array:
+        mean, whitener, log_determinant = component
+        gaps = [planes[j] - mean[j] for j in range(size)]
+        white = (sum(whitener[i, j] * gaps[j] for j in range(i + 1)) for i in range(size))
+        return -0.5 * (sum(z * z for z in white) + log_determinant + size * LOG_TAU)
+
+    logs = lax.map(log_density, (gaussians.means, *whiten(gaussians.covariances)))
+    logs = logs.reshape(*emission.weights.shape, *planes.shape[1:])
+    return _sum_logs(list((logs + safe_log(emission.weights)[..., None, None]).swapaxes(0, 1)))
+
+
 @eqx.filter_jit
 def _score_tile(model: HMM, features: DCT, planes: Array, steps: int) -> Array:
+    assert isinstance(model.chain, MarkovChain) and isinstance(model.emission, GaussianMixture)
     strips = features.planes(planes).swapaxes(0, 1)
-    table = model.emission.log_density(strips.reshape(model.emission.num_features, -1).T)
-    return sliding_forward(model.chain, table.T.reshape(-1, *strips.shape[2:]), steps)
+    strips = lax.optimization_barrier(strips.reshape(-1, *strips.shape[2:]))
+    return sliding_forward(model.chain, _log_emissions(model.emission, strips), steps)
 
 
 class StripScan(Scan):
