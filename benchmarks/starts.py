@@ -137,7 +137,9 @@ def generated(seed: int, keys: int) -> None:
             p.x, p.truth.chain.num_states, key, candidates=1, **p.options
         ).history[-1],
         "hmmlearn": theirs,
-        "to convergence": lambda p, key: theirs(p, key, n_iter=1000, tol=1e-6 * STEPS),
+        "to convergence": lambda p, key: theirs(
+            p, key, n_iter=1000, tol=1e-6 * STEPS, implementation="scaling"
+        ),
     }
     print(f"{'':28}" + "".join(f"{name:>16}" for name in methods))
     hits, seconds = [], []

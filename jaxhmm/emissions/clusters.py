@@ -27,11 +27,16 @@ def gather(
     return order[np.clip(rows, 0, len(order) - 1)], slots < kept
 
 
-def distances(points: Points, centres: Points) -> Float[np.ndarray, "groups centres points"]:
+def _distances(points: Points, centres: Points) -> Float[np.ndarray, "groups centres points"]:
     """The squared distance from each centre to each point."""
     cross = centres @ points.swapaxes(1, 2)
     norms = np.einsum("gpd,gpd->gp", points, points)[:, None] + (centres**2).sum(-1)[..., None]
     return np.maximum(norms - 2 * cross, 0)
+
+
+def closest(points: Points, centres: Points) -> Int[np.ndarray, "groups points"]:
+    """The nearest centre to each point."""
+    return (points @ centres.swapaxes(1, 2) - (centres**2).sum(-1)[:, None] / 2).argmax(-1)
 
 
 def kmeans(
@@ -46,19 +51,19 @@ def kmeans(
         return points[groups[:, None], (totals[:, None] < marks[..., None]).sum(-1)]
 
     centres = draw(used, 1)
-    nearest = distances(points, centres)[:, 0] * used
+    nearest = _distances(points, centres)[:, 0] * used
     for _ in range(count - 1):
         trials = draw(nearest, 2 + int(np.log(count)))
-        outcomes = np.minimum(distances(points, trials), nearest[:, None])
+        outcomes = np.minimum(_distances(points, trials), nearest[:, None])
         best = outcomes.sum(-1).argmin(1)
         centres = np.concatenate([centres, trials[groups, best][:, None]], 1)
         nearest = outcomes[groups, best]
     labels = None
     for _ in range(20):
-        previous, labels = labels, distances(points, centres).argmin(1)
+        previous, labels = labels, closest(points, centres)
         if previous is not None and (previous == labels).all():
             break
         members = ((labels[:, None] == np.arange(count)[:, None]) & used[:, None]).astype(float)
         sizes = members.sum(-1, keepdims=True)
         centres = np.where(sizes > 0, members @ points / np.maximum(sizes, 1), centres)
-    return centres, (distances(points, centres).min(1) * used).sum(1)
+    return centres, (_distances(points, centres).min(1) * used).sum(1)

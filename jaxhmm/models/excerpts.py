@@ -6,7 +6,7 @@ from ..data.dataset import Dataset, join
 from ..example import Example
 
 _WINDOW = 256
-_MOST_LANDMARKS = 16
+_MOST_MAXIMA = 16
 
 
 def excerpt(dataset: Dataset, sites: int, whole: bool) -> list[Example]:
@@ -31,28 +31,33 @@ def excerpt(dataset: Dataset, sites: int, whole: bool) -> list[Example]:
     wanted = max(sites * len(owners) // sum(example.x[..., 0].size for example in examples), 1)
     chosen = set(((np.arange(wanted) + 0.5) * len(owners) / wanted).astype(int).tolist())
     sample = join([piece(index) for index in chosen])
-    for number, step in _landmarks(examples, sample):
+    for number, step in (*_maxima(examples, sample), *_known_states(examples, sample)):
         chosen.add(int(firsts[number]) + step // width)
     pieces = map(piece, sorted(chosen))
     return [e for e in pieces if e.mask is None or e.mask.any()]
 
 
-def _landmarks(examples: list[Example], sample: Example) -> list[tuple[int, int]]:
-    """The example and the step of what the sample lacks: maxima and known states."""
-    found: dict[tuple[str, int], tuple[int, int]] = {}
-    tops = np.nanmax(sample.x, 0, initial=-1)
+def _maxima(examples: list[Example], sample: Example) -> list[tuple[int, int]]:
+    """The example and the step of each whole-number feature's largest value, if not sampled."""
     is_whole = ((sample.x == sample.x.round()) | np.isnan(sample.x)).all(0)
-    columns = np.flatnonzero(is_whole)[:_MOST_LANDMARKS]
-    has_states = sample.states is not None and sample.states.ndim == 1
-    seen = set(np.unique(sample.states)) if has_states else set()
-    for number, example in enumerate(examples if len(columns) or has_states else []):
+    columns = np.flatnonzero(is_whole)[:_MOST_MAXIMA]
+    tops, found = np.nanmax(sample.x[:, columns], 0, initial=-1), {}
+    for number, example in enumerate(examples if len(columns) else []):
         x = example.x[..., columns]
         x = x if example.mask is None else np.where(example.mask[..., None], x, np.nan)
-        by_step = np.fmax.reduce(x if x.ndim == 3 else x[:, None], 1, initial=-1)
-        for own in np.flatnonzero(by_step.max(0) > tops[columns]):
-            tops[columns[own]] = by_step[:, own].max()
-            found["largest", own] = number, int(by_step[:, own].argmax())
-        for state, step in zip(*np.unique(example.states, True), strict=True) if has_states else ():
-            if state not in seen:
-                found.setdefault(("state", state), (number, int(step)))
+        if (higher := x > tops).any():
+            for own in np.unique(np.nonzero(higher)[-1]):
+                site = np.unravel_index(np.nanargmax(x[..., own]), x.shape[:-1])
+                tops[own], found[own] = x[..., own][site], (number, int(site[0]))
     return list(found.values())
+
+
+def _known_states(examples: list[Example], sample: Example) -> list[tuple[int, int]]:
+    """The sequence and the step where each state that the sample lacks is first known."""
+    if sample.states is None or sample.states.ndim > 1:
+        return []
+    found = {}
+    for number, example in enumerate(examples):
+        for state, step in zip(*np.unique(example.states, return_index=True), strict=True):
+            found.setdefault(state, (number, int(step)))
+    return [place for state, place in found.items() if state not in sample.states]

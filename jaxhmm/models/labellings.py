@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..emissions.clusters import distances, kmeans, standardise
+from ..emissions.clusters import closest, kmeans, standardise
 from ..example import Example
 
 Columns = Float[np.ndarray, "steps columns"]
@@ -29,32 +29,43 @@ def labellings(
     points, observed = standardise(rows.x), ~np.isnan(rows.x).all(1)
     label = functools.partial(_cluster, observed=observed, known=rows.states, count=count, rng=rng)
     yield label(points, runs=max(min(4, 64 // count), 1))
-    lasting = _predictive(_traits(points, rows.inputs, rng), count)
+    chosen = points[:, rng.permutation(points.shape[1])[:_MOST_TRAITS]]
+    lasting = _predictive(_traits(chosen, rows.inputs, rng), count)
+    # Ranks are blind to outliers, and suit states whose sizes differ by orders of magnitude.
+    plain = itertools.cycle([_ranks(chosen), points])
     for width in itertools.cycle([5, 1, 11, 3, 25]):
         yield label(_smooth(lasting, width))
-        yield label(_smooth(points, width // 4 * 2 + 1))
+        yield label(_smooth(next(plain), width // 4 * 2 + 1))
         # Weighting the directions at random gives the fainter ones their turn.
         yield label(_smooth(standardise(lasting), width) * rng.exponential(size=lasting.shape[1]))
 
 
+def _ranks(points: Columns) -> Columns:
+    """Each value's standardised rank in its column; ties share theirs."""
+
+    def ranked(column: np.ndarray) -> np.ndarray:
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        return (np.cumsum(counts) - counts / 2)[places]
+
+    return standardise(np.array([ranked(column) for column in points.T]).T)
+
+
 def _traits(points: Columns, inputs: Columns | None, rng: np.random.Generator) -> Columns:
     """Functions of a step whose means tell states apart, whatever their family."""
-    points = points[:, rng.permutation(points.shape[1])[:_MOST_TRAITS]].clip(-4, 4)
+    points, ranks = points.clip(-4, 4), _ranks(points)
     others = points if inputs is None else standardise(inputs).clip(-4, 4)
     pairs = np.argwhere(np.tri(points.shape[1], others.shape[1], -1) + (inputs is not None))
     left, right = pairs[rng.permutation(len(pairs))[: _MOST_TRAITS // 8]].T
     traits = [*points.T, *(points[:, left] * others[:, right]).T]
-    for column in points.T:
+    for column in ranks.T:
         if len(traits) >= _MOST_TRAITS:
             break
         values, counts = np.unique(column, return_counts=True)
         if len(values) <= _MOST_SYMBOLS // points.shape[1]:
             traits += [column == value for value in values[counts > 2]]
         else:
-            knots = np.unique(
-                np.quantile(column, np.linspace(0, 1, 2 + max(8 // len(points.T), 2)))
-            )
-            traits += [np.abs(column - knot) for knot in knots[1:-1]]
+            knots = np.linspace(-2, 2, 2 + max(8 // points.shape[1], 3))[1:-1]
+            traits += [np.abs(column - knot) for knot in knots]
     return standardise(np.array(traits, float).T)
 
 
@@ -89,7 +100,7 @@ def _cluster(
     centres = centres[inertia.argmin()]
     if known is not None:
         centres = _anchor(centres, points, known)
-    labels = distances(points[None], centres[None])[0].argmin(0)
+    labels = closest(points[None], centres[None])[0]
     return labels if known is None else np.where(known < 0, labels, known)
 
 

@@ -23,8 +23,9 @@ M = TypeVar("M", bound=Model)
 _ROUNDS = (1, 8), (1 / 3, 16), (1 / 6, 32)
 # Candidates whose scores differ by less, for each observation, are taken to be on the same hill.
 _TOLERANCE = 2e-5
-# A state that has shrunk onto tied values gains some nats for each; this takes them away again.
-_PENALTY = 5.0
+# A state that shrinks onto values tied by rounding gains up to about this many nats for each.
+# A state that truly is constant, such as an idle sensor's, gains more.
+_PENALTY = 2.5
 
 
 def most_promising(candidates: Sequence[M], sample: Dataset) -> M:

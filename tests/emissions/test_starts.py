@@ -49,6 +49,13 @@ def test_states_that_differ_only_in_spread_are_found_behind_a_noisy_feature():
     assert agreement(default_fit(x, 3).model, x) > 0.9
 
 
+def test_a_state_that_is_truly_constant_is_kept():
+    x = np.r_[np.zeros(20), np.random.default_rng(4).normal(size=11)]
+    path = jh.decode(default_fit(x, 2).model, x)[0]
+    assert (path[:20] == path[0]).all()
+    assert (path[20:] != path[0]).mean() > 0.8
+
+
 def test_symbols_are_told_apart_whatever_their_numbers():
     rng = np.random.default_rng(2)
     x = np.where(
