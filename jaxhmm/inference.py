@@ -151,6 +151,8 @@ def check_numbers(
     scores: np.ndarray, chunk: Chunk, dataset: Dataset, possible: bool = False
 ) -> None:
     """Raise, naming the example, if a score is NaN or, where it must be `possible`, `-inf`."""
+    if np.isfinite(scores).all():
+        return
     scores = scores.reshape(len(scores), -1)[: len(chunk.members)]
     for row in np.flatnonzero(np.isnan(scores).any(1)).tolist():
         raise ValueError(
@@ -167,16 +169,23 @@ def _by_site(
     if is_tracing():
         return _traced(model, method, data, annotations)[1]
     dataset = read_for(model, data, **annotations)
-    results: list[Any] = [None] * len(dataset)
+    results: Any = [None] * len(dataset)
+    shapes = dataset.shapes()
     for chunk, (scores, found) in _run(
         model, model, dataset, functools.partial(_each, method), mesh
     ):
         check_numbers(scores, chunk, dataset, possible=True)
-        for index, values in zip(chunk.members, found, strict=False):
-            results[index] = values[*map(slice, dataset.examples[index].x.shape[:-1])]
+        if not dataset.stacked:
+            for index, values in zip(chunk.members, found, strict=False):
+                results[index] = values[*map(slice, shapes[index])].copy()
+            continue
+        found = found[: len(chunk.members), *map(slice, shapes[0])]
+        if isinstance(results, list):
+            results = np.empty((len(dataset), *found.shape[1:]), found.dtype)
+        results[chunk.members[0] : chunk.members[-1] + 1] = found
     if dataset.indexes is not None:
         import pandas
 
         kind = pandas.Series if method == "best_path" else pandas.DataFrame
         return [kind(v, index[: len(v)]) for v, index in zip(results, dataset.indexes, strict=True)]
-    return np.stack(results) if dataset.stacked else [values.copy() for values in results]
+    return results

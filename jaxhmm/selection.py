@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import optax
 
-from .data.dataset import Annotations, join
+from .data.dataset import Annotations
+from .data.examples import join
 from .inference import posterior, score
 from .models.base import Model, read_for
 from .models.hmm import HMM
@@ -39,7 +40,7 @@ def bic(
 
 def _deviance(model: Model, data: Any, annotations: Annotations) -> tuple[float, float]:
     dataset = read_for(model, data, **annotations)
-    weights = np.array([1 if e.weight is None else e.weight for e in dataset.examples], np.float64)
+    weights = dataset.examples.weights().astype(np.float64)
     observed = [(~np.isnan(join([e]).x).all(1)).sum() for e in dataset.examples]
     scores = np.where(weights > 0, score(model, dataset), 0)
     return -2 * float(weights @ scores), float(weights @ observed)

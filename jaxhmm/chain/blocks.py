@@ -26,9 +26,8 @@ _RUN_UP = 96
 
 def count_blocks(steps: int, lanes: int) -> int:
     """Enough blocks to fill the machine's width, if there are enough steps to be worth cutting."""
-    width = 136 if on_cpu() else 8192
-    blocks = min(width // lanes, steps // _SHORTEST_BLOCK)
-    return blocks if blocks >= 8 else 1
+    most = min((128 if on_cpu() else 8192) // lanes, steps // _SHORTEST_BLOCK)
+    return 1 << most.bit_length() - 1 if most >= 8 else 1
 
 
 def same_logs(a: Array, b: Array) -> Array:
@@ -53,8 +52,8 @@ def scan_steps(
     """
     lanes, *_, steps = jax.tree.leaves(inputs)[0].shape
     # Transposing is ten times slower when strides are large powers of two, as everything then
-    # lands in a few sets of the cache. So blocks get an odd length and outputs an odd row count.
-    size = steps if blocks == 1 else -(-steps // blocks) | 1
+    # lands in a few sets of the cache. So outputs get an odd number of rows.
+    size = -(-steps // blocks)
     states = len(start)
     spare_row = on_cpu() and start.ndim == 2 and states % 2 == 0 and start.size * blocks % 64 == 0
 

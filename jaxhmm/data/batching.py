@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..example import Example
 from ..strategy import on_cpu
+from .examples import Examples
 from .workers import Workers
 
 Shape = tuple[int, ...]
@@ -32,19 +33,46 @@ def chunk_budget() -> int:
     return 2**19 if on_cpu() else 2**27
 
 
-def round_up(size: int, least: int = 1) -> int:
-    """The next size on a ladder: powers of two, and from 4096 on, four rungs to a doubling."""
-    rung = 1 << (max(size, least) - 1).bit_length()
-    return rung if rung <= 4096 else -(-size // (rung // 8)) * (rung // 8)
+def _round_up(size: int, rungs: int) -> int:
+    """The next size on a ladder with `rungs` even steps to each doubling."""
+    step = max((1 << (size - 1).bit_length()) // (2 * rungs), 1)
+    return -(-size // step) * step
 
 
-def _padded_sites(shapes: set[Shape]) -> dict[Shape, Shape]:
-    """Lattices of one shape need no padding; that is the usual case, and the quickest."""
-    if len(next(iter(shapes))) == 1:
-        return {shape: (round_up(shape[0] - 8, 32) + 8,) for shape in shapes}
-    if len(shapes) == 1:
-        return {shape: shape for shape in shapes}
-    return {shape: tuple(-(-size // 16) * 16 for size in shape) for shape in shapes}
+def _padded_length(steps: int, rungs: int) -> int:
+    """Odd multiples keep strides off the powers of two that upset caches, and still cut evenly."""
+    unit = 8 if steps <= 2056 else 128
+    return -(-_round_up(max(steps - unit, 32), rungs) // (2 * unit)) * 2 * unit + unit
+
+
+def _buckets(shapes: Sequence[Shape], footprint: Footprint) -> list[tuple[Shape, Sequence[int]]]:
+    """The padded shapes, and the examples of each.
+
+    Small jobs round up generously, so that similar ones share compiled code. Large ones waste
+    little, and lattices of one shape, the usual case, nothing.
+    """
+    distinct = set(shapes)
+    if len(shapes[0]) == 1:
+        rungs = 1 if len(shapes) * footprint(max(distinct)) < _SHAPE_COST else 4
+        pad = lambda shape, rungs: (_padded_length(shape[0], rungs),)  # noqa: E731
+    else:
+        rungs = 0 if len(distinct) == 1 else 1
+        pad = lambda shape, rungs: tuple(-(-n // 16) * 16 for n in shape) if rungs else shape  # noqa: E731
+    if len(distinct) == 1:
+        return [(pad(shapes[0], rungs), range(len(shapes)))]
+    coarse, groups = {shape: pad(shape, 1) for shape in distinct}, {}
+    for index, shape in enumerate(shapes):
+        groups.setdefault(coarse[shape], []).append(index)
+    buckets: list[tuple[Shape, list[int]]] = []
+    for _, members in sorted(groups.items(), key=lambda group: -math.prod(group[0])):
+        sites = pad(max(shapes[index] for index in members), rungs)
+        if buckets and all(np.greater_equal(buckets[-1][0], sites)):
+            waste = len(members) * (footprint(buckets[-1][0]) - footprint(sites))
+            if waste < _SHAPE_COST:
+                buckets[-1][1].extend(members)
+                continue
+        buckets.append((sites, members))
+    return list(buckets)
 
 
 def plan_chunks(
@@ -54,25 +82,11 @@ def plan_chunks(
 
     `repeats` is how many times over each chunk will be worked on, as when under several models.
     """
-    padded = _padded_sites(set(shapes))
-    buckets: dict[Shape, list[int]] = {}
-    for index, shape in enumerate(shapes):
-        buckets.setdefault(padded[shape], []).append(index)
-    merged: list[tuple[Shape, list[int]]] = []
-    for sites in sorted(buckets, key=math.prod, reverse=True):
-        members = buckets[sites]
-        if merged and all(np.greater_equal(merged[-1][0], sites)):
-            waste = len(members) * (footprint(merged[-1][0]) - footprint(sites))
-            if waste < _SHAPE_COST:
-                merged[-1][1].extend(members)
-                continue
-        merged.append((sites, members))
-    chunks, masked = [], len(padded) > 1 or len(shapes[0]) == 1
-    for sites, members in merged:
+    chunks, masked = [], len(shapes[0]) == 1 or len(set(shapes)) > 1
+    for sites, members in _buckets(shapes, footprint):
         size = _chunk_size(len(members), sites, footprint(sites), workers, repeats)
-        chunks += [
-            Chunk(members[n : n + size], size, sites, masked) for n in range(0, len(members), size)
-        ]
+        starts = range(0, len(members), size)
+        chunks += [Chunk(members[n : n + size], size, sites, masked) for n in starts]
     return chunks
 
 
@@ -101,56 +115,51 @@ def fitting(footprint: int, sites: Shape) -> int:
     most = chunk_budget() // footprint
     if len(sites) == 1:  # A scan over few sequences is all overhead, so they may outgrow the cache.
         most = max(most, min(16, 16 * chunk_budget() // footprint))
-    return min(1 << max(most, 1).bit_length() - 1, 64)
+    return max(most, 1)
 
 
 def _chunk_size(
     count: int, sites: Shape, footprint: int, workers: Workers | None, repeats: int
 ) -> int:
-    most = fitting(footprint, sites)
+    """A size that shares a bucket evenly between as few chunks as keep the workers busy."""
+    is_small = count * footprint * repeats < _SHAPE_COST
     # A small job is not worth waking a thread for, but devices that were asked for get a share.
-    if workers and (workers.has_mesh or count * footprint * repeats >= chunk_budget() // 4):
-        count = -(-count // workers.count)
-    if len(sites) > 1 and count <= 8:
-        return min(count, most)
-    return min(round_up(count), most)
+    hands = workers.count if workers and (workers.has_mesh or not is_small) else 1
+    chunks = -(-count // (fitting(footprint, sites) * hands)) * hands
+    size = -(-count // chunks)
+    if size <= 8 and (len(sites) > 1 or not is_small):
+        return size
+    size = _round_up(size, 1 if is_small or size <= 16 else 2 if size <= 32 else 4)
+    return size + 8 * (size > 64 and size % 32 == 0)  # Off the powers of two again.
 
 
-def pad_chunk(examples: Sequence[Example], chunk: Chunk) -> Example:
+def pad_chunk(examples: Examples, chunk: Chunk) -> Example:
     """The chunk as one example with a first axis. Spare rows repeat a member with no weight."""
-    members = [examples[index] for index in chunk.members]
     # A chunk that only keeps step with another data set's has no members of its own.
-    first = members[0] if members else _cropped(examples[0], chunk.sites)
-    ndim = len(chunk.sites)
-    weight = np.zeros(chunk.size, first.x.dtype)
-    weight[: len(members)] = [1 if member.weight is None else member.weight for member in members]
-    members += [first] * (chunk.size - len(members))
-    shapes = {member.x.shape[:ndim] for member in members}
+    members = examples.take(chunk.members) if chunk.members else _cropped(examples[0], chunk.sites)
+    (x, masks, inputs, states, _), ndim, count = members.fields, len(chunk.sites), len(members)
 
-    def pad(parts: list, fill: float) -> np.ndarray:
+    def pad(parts: Any, fill: float) -> np.ndarray:
         padded = np.full((chunk.size, *chunk.sites, *parts[0].shape[ndim:]), fill, parts[0].dtype)
-        if len(shapes) == 1:
-            np.stack(parts, out=padded[:, *map(slice, *shapes)])
+        if isinstance(parts, np.ndarray):
+            padded[*map(slice, parts.shape)] = parts
         else:
-            for row, part in zip(padded, parts, strict=True):
-                row[*map(slice, part.shape[:ndim])] = part
+            for row, part in zip(padded, parts, strict=False):
+                row[slice(len(part)) if ndim == 1 else tuple(map(slice, part.shape))] = part
+        padded[count:] = padded[0]
         return padded
 
-    x, masks, inputs, states, _ = map(list, zip(*members, strict=True))
-    if first.mask is not None:
-        mask = pad(masks, False)
-    elif ndim == 1:
-        mask = np.arange(chunk.sites[0]) < np.array([len(part) for part in x])[:, None]
-    elif chunk.masked:
-        mask = pad([np.ones(part.shape[:ndim], bool) for part in x], False)
-    else:
-        mask = None
-    inputs = None if first.inputs is None else pad(inputs, 0)
-    return Example(
-        pad(x, 0), mask, inputs, None if first.states is None else pad(states, -1), weight
-    )
+    if masks is None and ndim == 1:
+        masks = np.arange(chunk.sites[0]) < members.sizes()[:, None]
+    elif masks is None and chunk.masked:
+        masks = [np.ones(shape, bool) for shape in members.shapes()]
+    weights = np.zeros(chunk.size, x[0].dtype)
+    weights[: len(chunk.members)] = members.weights()
+    fields = zip((x, masks, inputs, states), (0, False, 0, -1), strict=True)
+    padded = Example(*(None if parts is None else pad(parts, fill) for parts, fill in fields))
+    return padded._replace(weight=weights)
 
 
-def _cropped(example: Example, sites: Shape) -> Example:
+def _cropped(example: Example, sites: Shape) -> Examples:
     kept = (None if part is None else part[*map(slice, sites)] for part in example[:4])
-    return Example(*kept)
+    return Examples.of([Example(*kept)])

@@ -1,15 +1,14 @@
 """A data set on the host: examples in any of the usual layouts, read and checked once."""
 
-import dataclasses
 import itertools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
 from ..example import Example
 from ..numerics import float_type
+from .examples import Examples, join
 from .layouts import NAMES, check_lengths, holds_examples, is_stack, is_table, to_array
 
 
@@ -31,7 +30,6 @@ class Annotations(TypedDict, total=False):
     weights: Any
 
 
-@dataclasses.dataclass(frozen=True)
 class Dataset:
     """Checked examples, each without padding, as NumPy arrays.
 
@@ -41,10 +39,16 @@ class Dataset:
         stacked: Whether the data came as one array of equal examples, as results then should.
     """
 
-    examples: list[Example]
-    ndim: int
-    indexes: list[Any] | None = None
-    stacked: bool = False
+    def __init__(
+        self,
+        examples: Iterable[Example],
+        ndim: int,
+        indexes: list | None = None,
+        stacked: bool = False,
+    ) -> None:
+        self.examples, self.ndim = Examples.of(examples), ndim
+        self.indexes, self.stacked = indexes, stacked
+        self._sizes = self.examples.sizes()
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -55,42 +59,35 @@ class Dataset:
 
     def shapes(self) -> list[tuple[int, ...]]:
         """The size of each example on each axis of sites."""
-        return [example.x.shape[:-1] for example in self.examples]
+        return self.examples.shapes()
 
     def total_sites(self) -> float:
         """The number of observations, each counted by its example's weight."""
-        return float(
-            sum(
-                (math.prod(e.x.shape[:-1]) if e.mask is None else e.mask.sum())
-                * (1 if e.weight is None else float(e.weight))
-                for e in self.examples
-            )
-        )
+        masks = self.examples.fields.mask
+        sizes = self._sizes if masks is None else np.array([mask.sum() for mask in masks])
+        return float(sizes @ self.examples.weights().astype(np.float64))
 
-    def thinned(self, sites: int) -> list[Example]:
-        """Evenly spread examples that hold about `sites` sites, or all of them."""
-        total = sum(example.x.size for example in self.examples) // self.examples[0].x.shape[-1]
-        counted = [e for e in self.examples if e.weight is None or e.weight > 0]
-        return counted[:: max(total // sites, 1)]
-
-    def groups(self) -> list[range]:
-        """Runs of examples that are cheap to join and check together."""
-        size = max(2**20 * len(self) // sum(example.x.size for example in self.examples), 1)
-        return [range(start, min(start + size, len(self))) for start in range(0, len(self), size)]
+    def thinned(self, sites: int) -> Examples:
+        """Evenly spread examples that hold about `sites` sites, or all that have any weight."""
+        counted = np.flatnonzero(self.examples.weights())
+        return self.examples.take(counted[:: max(self._sizes.sum() // sites, 1)].tolist())
 
     def check_sizes(self, least: tuple[int, ...]) -> None:
         """Raise, naming the example, if any is smaller than `least`."""
-        for index, example in enumerate(self.examples if max(least) > 1 else []):
-            if fault := size_fault(example.x.shape[:-1], least):
-                raise ValueError(f"{self.name(index)} has {fault}.")
+        shapes = self.shapes() if max(least) > 1 else []
+        for shape in dict.fromkeys(shapes):
+            if fault := size_fault(shape, least):
+                raise ValueError(f"{self.name(shapes.index(shape))} has {fault}.")
 
     def check(self, fault: Callable[[Example], str | None]) -> None:
         """Raise, naming the example, if `fault` finds one in the rows of any."""
-        for group in self.groups():
-            if fault(join([self.examples[index] for index in group])) is None:
+        together = max(2**16 * len(self) // int(self._sizes.sum()), 1)
+        for start in range(0, len(self), together):
+            group = self.examples[start : start + together]
+            if fault(join(group)) is None:
                 continue
-            for index in group:
-                if found := fault(join([self.examples[index]])):
+            for index, example in enumerate(group, start):
+                if found := fault(join([example])):
                     raise ValueError(f"{self.name(index)} has {found}.")
 
 
@@ -103,23 +100,6 @@ def size_fault(sites: tuple[int, ...], least: tuple[int, ...]) -> str | None:
         f"size {given}, but the model needs at least {needed} to reach its last state; use "
         'fewer states, skips or end="any"'
     )
-
-
-def join(examples: list[Example]) -> Example:
-    """One row for each unmasked site of the examples."""
-
-    def rows(field: str) -> np.ndarray | None:
-        if getattr(examples[0], field) is None:
-            return None
-        ndim = examples[0].x.ndim - 1
-        parts = [getattr(example, field) for example in examples]
-        if examples[0].mask is not None:
-            parts = [part[example.mask] for part, example in zip(parts, examples, strict=True)]
-        elif ndim > 1:
-            parts = [part.reshape(-1, *part.shape[ndim:]) for part in parts]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    return Example(rows("x"), None, rows("inputs"), rows("states"))
 
 
 def read_dataset(
@@ -140,17 +120,39 @@ def read_dataset(
             columns[field] = split(values, f"`{field}`")
             if len(columns[field]) != count:
                 raise ValueError(f"Got `{field}` for {len(columns[field])} of {count} examples.")
-    dtype = float_type(np.result_type(*{x.dtype for x in columns["x"]}))
-    if annotations.get("weights") is not None:
-        columns["weight"] = list(_check_weights(annotations.get("weights"), count).astype(dtype))
-    dataset = Dataset([], ndim, indexes, stacked and "mask" not in columns)
-    for index, values in enumerate(zip(*columns.values(), strict=True)):
+    x = columns["x"]
+    kinds = {(v.dtype, v.shape[ndim:], v.ndim) for v in (x[:1] if isinstance(x, np.ndarray) else x)}
+    dtype = float_type(np.result_type(*(kind[0] for kind in kinds)))
+
+    def tidied(index: int) -> Example:
         try:
-            example = _tidy(Example(**dict(zip(columns, values, strict=True))), ndim, dtype)
-            _check_columns(example, dataset.examples[0] if index else example, features)
+            example = _tidy(
+                Example(**{name: part[index] for name, part in columns.items()}), ndim, dtype
+            )
+            _check_columns(example, first if index else example, features)
         except _Fault as fault:
-            raise ValueError(f"{dataset.name(index)} {fault}.") from None
-        dataset.examples.append(example)
+            raise ValueError(f"{NAMES[ndim].capitalize()} {index} {fault}.") from None
+        return example
+
+    first = tidied(0)
+    if len(columns) > 1 or len(kinds) > 1:
+        examples = Examples.of([first, *map(tidied, range(1, count))])
+    elif isinstance(x, np.ndarray):  # The first speaks for all, and nothing needs copying.
+        examples = Examples(Example(_observations(x, ndim + 1, dtype)))
+    else:
+        ready = first.x is x[0]
+        examples = Examples(
+            Example(
+                [
+                    (v if ready else _observations(v, ndim, dtype)) if v.size else tidied(n)
+                    for n, v in enumerate(x)
+                ]
+            )
+        )
+    if annotations.get("weights") is not None:
+        weights = _check_weights(annotations.get("weights"), count).astype(dtype)
+        examples = Examples(examples.fields._replace(weight=weights))
+    dataset = Dataset(examples, ndim, indexes, stacked and "mask" not in columns)
     dataset.check(_non_finite)
     return dataset
 
@@ -161,7 +163,7 @@ class _Fault(Exception):
 
 def _splitter(
     data: Any, ndim: int, features: int | None, lengths: Any
-) -> tuple[Callable[[Any, str], list[Any]], list[Any] | None, bool]:
+) -> tuple[Callable[[Any, str], Any], list[Any] | None, bool]:
     """A function to split anything laid out as `data` is; the pandas indexes; whether stacked."""
     if lengths is not None and ndim != 1:
         raise ValueError("`lengths` is for sequences; give padded lattices a `mask`.")
@@ -169,13 +171,13 @@ def _splitter(
         indexes = [item.index for item in data] if all(map(is_table, data)) else None
 
         def each(items: Any, what: str) -> list[np.ndarray]:
-            return [to_array(item, f"Item {n} of {what}") for n, item in enumerate(items)]
+            return [to_array(item, what, n) for n, item in enumerate(items)]
 
         return each, indexes, False
     shape = to_array(data, "The data").shape
     if lengths is None:
         if is_stack(shape, ndim, features):
-            return lambda values, what: list(to_array(values, what)), None, True
+            return lambda values, what: to_array(values, what), None, True
         indexes = [data.index] if is_table(data) else None
         return lambda values, what: [to_array(values, what)], indexes, indexes is None
     if len(shape) == 3 or (len(shape) == 2 and features == 1 and shape[1] > 1):
@@ -206,6 +208,14 @@ def _check_weights(weights: Any, count: int) -> np.ndarray:
     return weights
 
 
+def _observations(x: np.ndarray, ndim: int, dtype: np.dtype) -> np.ndarray:
+    """The values in the working type, with an axis of features after the first `ndim`."""
+    if x.dtype != dtype:
+        with np.errstate(over="ignore"):  # Too large a value is reported as infinite.
+            x = x.astype(dtype)
+    return x if x.ndim > ndim else x[..., None]
+
+
 def _tidy(example: Example, ndim: int, dtype: np.dtype) -> Example:
     """The example with axes of features, the working types, and no padding."""
     x, mask, inputs, states, weight = example
@@ -214,10 +224,7 @@ def _tidy(example: Example, ndim: int, dtype: np.dtype) -> Example:
     if x.size == 0:
         raise _Fault(f"is empty (shape {x.shape})")
     sites = x.shape[:ndim]
-    if x.dtype != dtype:
-        with np.errstate(over="ignore"):  # Too large a value is reported as infinite.
-            x = x.astype(dtype)
-    x = x if x.ndim > ndim else x[..., None]
+    x = _observations(x, ndim, dtype)
     if inputs is not None:
         inputs = (inputs if inputs.ndim > ndim else inputs[..., None]).astype(dtype, copy=False)
         _check_sites("inputs", inputs.shape[:-1], sites)

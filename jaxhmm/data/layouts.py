@@ -14,8 +14,11 @@ def is_table(data: Any) -> bool:
     return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
 
 
-def to_array(values: Any, what: str) -> np.ndarray:
+def to_array(values: Any, what: str, item: int | None = None) -> np.ndarray:
     """Numbers as a NumPy array, with NaN for pandas' and NumPy's masked missing values."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return values
+    what = what if item is None else f"Item {item} of {what}"
     try:
         if is_table(values):
             if any(dtype.kind in "mM" for dtype in np.atleast_1d(values.dtypes)):

@@ -51,10 +51,6 @@ def _centre(means: Array, precisions: Array) -> Array:
     return lax.stop_gradient((means * precisions).sum(0) / precisions.sum(0))
 
 
-def _with_ones(x: Observations) -> Float[Array, "terms observations"]:
-    return pad_axis(x.T, x.shape[1] + 1, fill=1)
-
-
 def residuals(x: Observations, mean: Array) -> tuple[Array, Array]:
     """Which features are present, and their differences from `mean`, zero for the others."""
     present = ~jnp.isnan(x)
@@ -144,7 +140,8 @@ class Correlated(NamedTuple):
             sums = sums.reshape(-1, size + 1, size + 1)
             return Moments(sums[:, -1, -1:], sums[:, -1, :-1], sums[:, :-1, :-1]).about(offsets)
 
-        terms = (_with_ones(x)[:, None] * _with_ones(x)).reshape(-1, len(x)).T
+        x = pad_axis(x, size + 1, 1, fill=1)
+        terms = outer(x, x).reshape(len(x), -1)
         return Expansion(terms, coefficients, _is_accurate(cancellation, x), statistics)
 
     def log_density(self, x: Observations) -> Table:

@@ -100,7 +100,12 @@ class Model(Parametrised):
 
     def footprint(self, sites: tuple[int, ...]) -> int:
         """About how many elements the largest array for one example has, to size batches by."""
-        return math.prod(sites) * max(self.emission.num_states, self.emission.num_features)
+        return math.prod(sites) * max(self.emission.num_states, self._state_size() // 2)
+
+    def _state_size(self) -> int:
+        """The parameters of one state, a guide to the emission's working space for each site."""
+        size = sum(leaf.size for leaf in jax.tree.leaves(self.emission))
+        return min(size // self.emission.num_states, 1024)
 
     def m_step(self, statistics: dict[str, PyTree], rules: Rules) -> Self:
         """Update each part from its statistics."""

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..data.dataset import Dataset, join
+from ..data.dataset import Dataset
+from ..data.examples import join
 from ..example import Example
 
 _WINDOW = 256

@@ -21,9 +21,10 @@ from .base import Expectation, Model
 from .starts import Start, check_count, segment
 
 
-def _piece() -> int:
+def _piece(steps: int) -> int:
     """Steps of a long sequence that the emission sees at once, to bound its working arrays."""
-    return 2**13 + 8 if on_cpu() else 2**18
+    pieces = 1 << (steps // (2**13 if on_cpu() else 2**18)).bit_length()
+    return -(-steps // pieces)
 
 
 class Forecast(NamedTuple):
@@ -99,11 +100,11 @@ class HMM(Model):
     def evidence(self, example: Example) -> tuple[Float[Array, "steps states"], Any, Any]:
         """What the chain's methods take: the log-emissions, the length and the inputs."""
         clean, observed = example.cleaned()
-        if len(clean.x) <= _piece():
+        if len(clean.x) <= _piece(len(clean.x)):
             table = self.emission.log_density(clean.x, clean.inputs)
         else:
             pieces = jax.tree.map(
-                lambda rows: split_rows(rows, _piece(), None), (clean.x, clean.inputs)
+                lambda rows: split_rows(rows, _piece(len(clean.x)), None), (clean.x, clean.inputs)
             )
             table = lax.map(lambda piece: self.emission.log_density(*piece).T, pieces).swapaxes(
                 0, 1
@@ -127,7 +128,7 @@ class HMM(Model):
 
         emitted = sum_over_pieces(
             lambda rows, weights: self.emission.statistics(rows[0], weights, rows[1]),
-            _piece(),
+            _piece(len(clean.x)),
             (clean.x, clean.inputs),
             jnp.where(observed[:, None], marginals, 0),
         )

@@ -1,5 +1,6 @@
 """The separable lattice HMM: one chain for each axis."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
-from ..emissions.base import Expansion
+from ..emissions.base import Emission, Expansion
 from ..example import Example, as_rows, restrict
 from ..numerics import einsum
 from ..strategy import shortcut
@@ -32,11 +33,9 @@ class SeparableLatticeHMM(Lattice):
     subscripts: ClassVar[tuple[str, str]] = ("hi", "wj")
 
     def footprint(self, sites: tuple[int, ...]) -> int:
-        frame = jax.ShapeDtypeStruct((1, self.emission.num_features), jnp.float32)
-        terms = jax.eval_shape(
-            lambda emission, x: (emission.expand(x) or [None])[0], self.emission, frame
-        )
-        return super().footprint(sites) if terms is None else sites[0] * sites[1] * terms.size
+        if type(self.emission).expand is Emission.expand:
+            return super().footprint(sites)
+        return math.prod(sites) * self._state_size() // 2
 
     def coupled(self, example: Example, use: Callable[[Coupling], Any]) -> Any:
         clean, observed = example.cleaned()

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..chain.markov import MarkovChain
-from ..data.dataset import Annotations, Dataset, join, read_dataset
+from ..data.dataset import Annotations, Dataset, read_dataset
+from ..data.examples import join
 from ..emissions.base import Emission
 from ..example import Example
 from ..training.trials import most_promising

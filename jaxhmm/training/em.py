@@ -133,7 +133,9 @@ def _plan_alike(
 def _fit_many(models: list[M], datasets: list[Dataset], settings: _Settings) -> list[FitResult[M]]:
     """Train each model on its data set, or all on the only one, in groups that fill a chunk."""
     workers, first, shared = Workers(settings.mesh), models[0], len(datasets) == 1
-    everything = Dataset([e for dataset in datasets for e in dataset.examples], first.ndim)
+    everything = (
+        datasets[0] if shared else Dataset([e for d in datasets for e in d.examples], first.ndim)
+    )
     rules = make_rules(
         first, everything, settings.prior, settings.frozen, settings.variance_floor, workers
     )

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..data.dataset import Dataset, join
+from ..data.dataset import Dataset
+from ..data.examples import join
 from ..data.workers import Workers
 from ..models.base import Model
 from ..parameters import is_within, list_parameters, map_parameters, replace
