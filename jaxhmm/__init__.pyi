@@ -56,3 +56,4 @@ from .files import save as save
 from . import plot as plot
 from .adapters.hmmlearn import from_hmmlearn as from_hmmlearn
 from .adapters.hmmlearn import to_hmmlearn as to_hmmlearn
+from .images.features import Features as Features
