@@ -1,6 +1,6 @@
 """Accuracy of sub-image search beside OpenCV's `matchTemplate`.
 
-python benchmarks/search.py [PART...] [--data FOLDER] [--plot roc.png]
+python benchmarks/search.py [PART...] [--data FOLDER] [--searches N] [--plot roc.png]
 """
 
 import argparse
@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 from search_trials import (
-    SCALES,
     Scene,
     altered_photographs,
     at_known_scale,
@@ -24,6 +23,7 @@ from search_trials import (
 import jaxhmm as jh
 from jaxhmm.tasks.search import hit_rank, roc_curve, window_trials
 from jaxhmm.tasks.search.boxes import local_maxima, suppress
+from jaxhmm.tasks.search.detector import SCALES
 
 Trials = Iterable[tuple[list[np.ndarray], list[Scene]]]
 
@@ -31,8 +31,8 @@ Trials = Iterable[tuple[list[np.ndarray], list[Scene]]]
 class Waldo:
     """The pages, and the examples and cuts that the protocols take from them."""
 
-    def __init__(self, folder: Path, seed: int) -> None:
-        self.pages, self.seed = read_pages(folder), seed
+    def __init__(self, folder: Path, seed: int, searches: int | None) -> None:
+        self.pages, self.seed, self.searches = read_pages(folder), seed, searches
         self.known = [at_known_scale(page) for page in self.pages]
 
     def cuts(self, side: int) -> list[Scene]:
@@ -44,7 +44,7 @@ class Waldo:
         for first in range(len(scenes)):
             order = np.roll(np.arange(len(scenes)), -first)
             examples = [example_from(self.known[n], height) for n in order[:count]]
-            yield examples, [scenes[n] for n in order[count:]]
+            yield examples, [scenes[n] for n in order[count:][: self.searches]]
 
 
 def compare(
@@ -150,13 +150,10 @@ def main() -> None:
         "paper": lambda: paper(waldo(), options.plot),
         "photographs": lambda: photographs(options.seed),
         "cascade": lambda: cascade(waldo()),
-        "pages": lambda: compare(
-            "whole pages", list(waldo().trials(waldo().pages))[:: options.every], SCALES
-        ),
+        "pages": lambda: compare("whole pages", waldo().trials(waldo().pages), SCALES),
         "pages-five": lambda: compare(
             "whole pages, five examples",
-            list(waldo().trials(waldo().pages, 5))[:: options.every],
-            SCALES,
+            waldo().trials(waldo().pages, 5),
         ),
     }
     parser = argparse.ArgumentParser(description=__doc__)
@@ -164,9 +161,7 @@ def main() -> None:
     parser.add_argument(
         "--data", type=Path, default=os.environ.get("JAXHMM_DATA"), help="holds waldo/"
     )
-    parser.add_argument(
-        "--every", type=int, default=1, help="on whole pages, use every nth example"
-    )
+    parser.add_argument("--searches", type=int, help="scenes for each example; by default all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", type=Path, help="where to save the paper's ROC curves")
     options = parser.parse_args()
@@ -177,7 +172,7 @@ def main() -> None:
     def waldo() -> Waldo:
         if options.data is None:
             parser.error("give --data or set JAXHMM_DATA")
-        return Waldo(options.data / "waldo", options.seed)
+        return Waldo(options.data / "waldo", options.seed, options.searches)
 
     for part in options.parts or parts:
         parts[part]()

@@ -19,8 +19,6 @@ from jaxhmm.tasks.search.boxes import local_maxima, suppress
 HEAD = 26
 """The height of a head, in pixels, at known scale."""
 
-SCALES = tuple(2 ** (step / 4) for step in range(-4, 5))
-
 
 class Scene(NamedTuple):
     """A picture, with the `(left, top, right, bottom)` of what is to be found in it."""

@@ -15,7 +15,7 @@ from .boxes import Detection
 from .scan import Scan, best_windows, score_map
 from .views import Pair, View
 
-_SCALES = tuple(2 ** (step / 4) for step in range(-4, 5))
+SCALES = tuple(2 ** (step / 4) for step in range(-4, 5))
 # Smaller than this on its shorter side, in pixels, nothing can be recognised.
 _SMALLEST = 8
 _MAX_VIEW_PIXELS = 10**9
@@ -69,7 +69,7 @@ class Detector(eqx.Module):
         if not 0 <= overlap <= 1:
             raise ValueError(f"`overlap` must be a fraction from 0 to 1, not {overlap}.")
         if scales is None:
-            scales = [s for s in _SCALES if s >= 1 or s * min(self.size) >= _SMALLEST]
+            scales = [s for s in SCALES if s >= 1 or s * min(self.size) >= _SMALLEST]
         views = self._views(scene, scales)
         views += [view.mirror() for view in views if mirror]
         most = top or (5 if threshold is None else math.inf)

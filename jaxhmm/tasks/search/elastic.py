@@ -1,11 +1,9 @@
 """The default detector: an embedded HMM of the example, weighed against the scene's background.
 
-A block of the scene is explained either by its state or, as with clutter or something in front,
-by the background: one Gaussian fitted to the scene itself. So a window's score is the forward
-algorithm on likelihood ratios, in which no block can count for less than nothing.
+A window's score is the embedded forward algorithm run on likelihood ratios.
 """
 
-from typing import NamedTuple
+import functools
 
 import equinox as eqx
 import jax
@@ -15,34 +13,20 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from ...chain.base import Chain
-from ...images.pixels import has_colour
 from ...models.embedded import EmbeddedHMM
-from ...numerics import einsum, logaddexp, logsumexp
+from ...numerics import einsum, logsumexp
 from ...parameters import replace
 from ...strategy import compiled
-from .appearance import BLOCK, NUM_FEATURES, NUM_GREY, appearance
+from .appearance import Lattice, appearance
 from .detector import Detector
+from .evidence import Evidence, fit_evidence, log_ratio
 from .scan import Scan, Scores
 from .views import View
 
 STRIDE = 2
 """The distance between a window's blocks."""
 
-# A state's covariance, as a fraction of the background's.
-_SPREAD = 0.5
-# Blocks overlap, so each brings only this much of an independent observation's evidence.
-_TEMPER = 0.15
-# The log-odds of state over background for a block at the mean of both.
-_ODDS = 0.5
-# Added to the background's variances, so that a plain scene does not magnify noise.
-_RIDGE = 0.008
-# The examples' share of the background, so that mere detail is no evidence in a plain scene.
-_OWN = 0.1
-# The background is fitted to the square of this many blocks.
-_SAMPLES = 48
 _BATCH = 16
-
-Lattice = Float[Array, "features rows columns"]
 
 
 class ElasticDetector(Detector):
@@ -64,67 +48,13 @@ class ElasticDetector(Detector):
         return ElasticScan(self, view)
 
 
-class Evidence(NamedTuple):
-    """The log-likelihood ratio of each state against one scene's background.
-
-    Attributes:
-        whitener: Takes features less `centre` to z, in which the background is standard normal.
-        coefficients: Of `[z, |z|², 1]` in the log-odds that a block is its state's.
-    """
-
-    centre: Float[Array, " features"]
-    whitener: Float[Array, "features features"]
-    coefficients: Float[Array, "rows columns terms"]
-    weights: Float[Array, "rows columns"]
-
-    def terms(self, lattice: Lattice) -> Float[Array, "terms rows columns"]:
-        z = einsum("ef,fyx->eyx", self.whitener, lattice - self.centre[:, None, None])
-        return jnp.concatenate([z, sum(z**2)[None], jnp.ones_like(z[:1])])
-
-
-def _log_ratio(log_odds: Array, weights: Array) -> Array:
-    """A mixture of state and background over the background alone, up to a constant."""
-    return weights[..., None, None] * logaddexp(log_odds, jnp.zeros_like(log_odds))
-
-
-def fit_evidence(detector: ElasticDetector, view: View) -> Evidence:
-    """Fit the background to blocks spread over the view, and set the states against it."""
-    blocks, (height, width) = [], view.shape
-    for n, top in enumerate(np.linspace(0, height - BLOCK, _SAMPLES).astype(int).tolist()):
-        # Staggered by the golden ratio, the columns fall in step with no pattern in the scene.
-        places = (np.arange(_SAMPLES) + n * 0.618 % 1) / _SAMPLES * (width - BLOCK + 1)
-        columns = places.astype(int)[:, None] + np.arange(BLOCK)
-        blocks.append(view.cut(top, 0, (BLOCK, width))[..., columns.ravel()])
-    mosaic = np.concatenate(blocks, 1)
-    sample = np.asarray(appearance(mosaic, BLOCK), np.float64).reshape(NUM_FEATURES, -1)
-    used = NUM_FEATURES if detector.colour and has_colour(view.pixels) else NUM_GREY
-    own = np.asarray(detector.examples).swapaxes(0, 1).reshape(NUM_FEATURES, -1)
-    cover = np.resize(np.asarray(detector.weights), own.shape[1])
-    shares = np.r_[
-        np.full(sample.shape[1], (1 - _OWN) / sample.shape[1]), _OWN * cover / cover.sum()
-    ]
-    sample = np.hstack([sample, own])
-    variances, axes = np.linalg.eigh(np.cov(sample[:used], aweights=shares))
-    whitener = np.zeros((NUM_FEATURES, NUM_FEATURES))
-    whitener[:used, :used] = (axes / np.sqrt(variances + _RIDGE)).T
-
-    centre = sample @ shares
-    means = (np.asarray(detector.model.emission.mean()) - centre) @ whitener.T
-    # The terms of |z|² / 2 - |z - mean|² / (2 * spread).
-    square = np.full(len(means), (_SPREAD - 1) / 2)
-    coefficients = np.column_stack([means, square, -(means**2).sum(1) / 2]) * _TEMPER / _SPREAD
-    coefficients[:, -1] += _ODDS
-    parts = centre, whitener, coefficients.reshape(*detector.weights.shape, -1), detector.weights
-    return Evidence(*jax.device_put([np.asarray(part, np.float32) for part in parts]))
-
-
 def _shifts(values: Array, count: int, axis: int, gap: int = 1) -> list[Array]:
     """For each of a window's `count` steps along `axis`, what every window sees there."""
     windows = values.shape[axis] - (count - 1) * gap
     return [lax.slice_in_dim(values, n * gap, n * gap + windows, axis=axis) for n in range(count)]
 
 
-@eqx.filter_jit
+@functools.partial(compiled, static=2)
 def _straight_scores(
     evidence: Evidence, lattice: Lattice, gap: int
 ) -> Float[Array, "rows columns"]:
@@ -132,12 +62,12 @@ def _straight_scores(
     log_odds = einsum("ijt,tyx->ijyx", evidence.coefficients, evidence.terms(lattice))
     rows, columns = evidence.weights.shape
     parts = enumerate(_shifts(log_odds, columns, 3, gap))
-    lines = sum(_log_ratio(part[:, j], evidence.weights[:, j]) for j, part in parts)
+    lines = sum(log_ratio(part[:, j], evidence.weights[:, j]) for j, part in parts)
     lines = lax.optimization_barrier(jnp.asarray(lines))
     return jnp.asarray(sum(part[i] for i, part in enumerate(_shifts(lines, rows, 1, gap))))
 
 
-@jax.jit
+@compiled
 def _score_patches(evidence: Evidence, patches: Array) -> tuple[Array, Array]:
     """The features of each patch at every pixel, and the straight score of each window in it."""
     lattices = appearance(patches, 1).swapaxes(0, 1)
@@ -146,7 +76,7 @@ def _score_patches(evidence: Evidence, patches: Array) -> tuple[Array, Array]:
 
 def _slide_chain(
     chain: Chain, table: Float[Array, "states length *lanes"]
-) -> Float[Array, " runs *lanes"]:
+) -> Float[Array, "runs ..."]:
     """The forward algorithm on every run of as many steps as states, by shifted slices.
 
     Runs are short and their evidence small, so nothing needs rescaling.
@@ -166,7 +96,7 @@ def _slide_chain(
     return logsumexp(weights + log_final[:, None], 0).reshape(-1, *table.shape[2:])
 
 
-@jax.jit
+@compiled
 def _elastic_scores(
     model: EmbeddedHMM, evidence: Evidence, lattices: Float[Array, "batch features rows columns"]
 ) -> Float[Array, "batch window_rows window_columns"]:
@@ -179,7 +109,7 @@ def _elastic_scores(
     def lines(own: tuple[Chain, Array, Array]) -> Array:
         chain, coefficients, weights = own
         log_odds = einsum("jt,txyb->jxyb", coefficients, terms)
-        return _slide_chain(chain, _log_ratio(log_odds, weights[:, None]))
+        return _slide_chain(chain, log_ratio(log_odds, weights[:, None]))
 
     table = lax.map(lines, (model.inner, evidence.coefficients, evidence.weights))
     return _slide_chain(model.outer, table.swapaxes(1, 2)).transpose(2, 0, 1)
@@ -203,11 +133,10 @@ class ElasticScan(Scan):
 
     def __init__(self, detector: ElasticDetector, view: View) -> None:
         self.view, self.model = view, detector.model
-        self.evidence = fit_evidence(detector, view)
-        examples = np.asarray(detector.examples)
-        no_evidence = self.evidence._replace(
-            weights=jax.device_put(np.zeros(detector.weights.shape, np.float32))
-        )
+        parts = detector.model.emission.mean(), detector.weights, detector.examples
+        means, weights, examples = map(np.asarray, parts)
+        self.evidence = fit_evidence(view, means, weights, examples, detector.colour)
+        no_evidence = self.evidence._replace(weights=jax.device_put(0 * weights))
         self.zero = self._forward(no_evidence, examples)[0]
         self.unit = self._forward(self.evidence, examples).mean() - self.zero
 

@@ -4,10 +4,8 @@ S. Hymel, "Sub-Image Verification Using Hidden Markov Models".
 """
 
 import functools
-import numbers
 from collections.abc import Sequence
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +13,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ...chain.markov import MarkovChain
+from ...emissions.gaussian import CovarianceType, Gaussian
 from ...emissions.mixture import GaussianMixture
 from ...emissions.moments import LOG_TAU, whiten
 from ...images.features import DCT
@@ -23,6 +22,7 @@ from ...images.resizing import resize
 from ...models.hmm import HMM
 from ...numerics import logaddexp, safe_log
 from ...rules import Prior
+from ...strategy import compiled
 from ...training.em import fit
 from .detector import Detector
 from .scan import Scan, Scores
@@ -31,7 +31,9 @@ from .views import Pair, View
 _LONGEST = 80
 _TILE = 256
 _PRIOR_STRENGTH = 4.0
-_NOISE = 0.01
+_LEAST_VARIANCE = 0.1
+# The scan is written out in full, and its code grows with the square of each of these.
+_MOST_REGIONS, _MOST_COEFFICIENTS = 10, 15
 
 
 class StripDetector(Detector):
@@ -54,7 +56,7 @@ def fit_strips(
     coefficients: int = 3,
     num_components: int = 2,
 ) -> StripDetector:
-    """Seed a diagonal mixture on each region, then run Baum-Welch with full covariances."""
+    """The paper's detector for examples of about `size`; see `fit_detector` for the settings."""
     zoom = min(1, _LONGEST / max(size))
     window = max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
     features = DCT((strip_height, window[1]), coefficients, selection="zigzag")
@@ -67,43 +69,52 @@ def fit_strips(
     describe = jax.jit(features)
     strips = np.array([np.asarray(describe(resize(picture, window)))[:, 0] for picture in pictures])
     labels = _label_strips(regions, (np.arange(strips.shape[1]) + strip_height / 2) / zoom, size[0])
-    labels, count = np.tile(labels, (len(strips), 1)), int(labels[-1]) + 1
+    if labels[-1] >= _MOST_REGIONS or coefficients > _MOST_COEFFICIENTS:
+        raise ValueError(
+            f"The limits are {_MOST_REGIONS} regions and {_MOST_COEFFICIENTS} coefficients, but "
+            f"got {labels[-1] + 1} and {coefficients}."
+        )
+    return StripDetector(size, window, _train(strips, labels, num_components), features)
 
+
+def _train(
+    strips: Float[np.ndarray, "examples strips features"], labels: np.ndarray, num_components: int
+) -> HMM:
+    """Seed a diagonal mixture on each region, then run Baum-Welch with full covariances."""
     # A dozen strips cannot settle two Gaussians in nine dimensions, so each is drawn towards the
-    # spread of all the strips plus that which noise of a tenth in each pixel would give.
-    variances = strips.var((0, 1)) + _NOISE
-    centre, chain = strips.mean((0, 1))[None, None], MarkovChain.left_to_right(count, end="any")
+    # spread of all the strips, widened a little for directions in which they do not vary.
+    centre, variances = strips.mean((0, 1)), strips.var((0, 1)) + _LEAST_VARIANCE
 
-    def prior(spread: np.ndarray, kind: str) -> Prior:
-        broad = GaussianMixture(np.ones((1, 1), np.float32), centre, spread[None, None], kind)
+    def prior(spread: np.ndarray, kind: CovarianceType) -> Prior:
+        broad = Gaussian(centre[None], spread[None], kind)
         return Prior(emission=broad, covariance_strength=_PRIOR_STRENGTH)
 
+    count, states = int(labels[-1]) + 1, np.tile(labels, (len(strips), 1))
     start = HMM.from_data(
         strips,
         count,
         topology="left-to-right",
         end="any",
-        states=labels,
+        states=states,
         emission=GaussianMixture,
         num_components=num_components,
     )
-    seeds = fit(start, strips, states=labels, prior=prior(variances, "diag")).model.emission
+    seeds = fit(start, strips, states=states, prior=prior(variances, "diag")).model.emission
     assert isinstance(seeds, GaussianMixture)
-    matrices = np.asarray(seeds.covariances)[..., None] * np.eye(len(variances), dtype=np.float32)
-    model = HMM(chain, GaussianMixture(seeds.weights, seeds.means, matrices, "full"))
-    return StripDetector(
-        size, window, fit(model, strips, prior=prior(np.diag(variances), "full")).model, features
-    )
+    matrices = np.asarray(seeds.covariances)[..., None] * np.eye(len(centre), dtype=np.float32)
+    emission = GaussianMixture(seeds.weights, seeds.means, matrices, "full")
+    model = HMM(MarkovChain.left_to_right(count, end="any"), emission)
+    return fit(model, strips, prior=prior(np.diag(variances), "full")).model
 
 
 def _label_strips(regions: int | Sequence[int], middles: np.ndarray, height: int) -> np.ndarray:
     """The region in which each strip's middle row lies."""
-    equal = isinstance(regions, numbers.Integral)
-    edges = (
-        np.linspace(0, height, max(regions, 0) + 1)[1:-1] if equal else np.asarray(regions, float)
-    )
+    if isinstance(regions, int | np.integer):
+        count, edges = regions, np.linspace(0, height, max(regions, 0) + 1)[1:-1]
+    else:
+        count, edges = len(regions) + 1, np.asarray(regions, float)
     labels = (middles[:, None] >= edges).sum(1)
-    if len(set(labels)) != (regions if equal else len(edges) + 1) or (np.diff(edges) <= 0).any():
+    if len(set(labels)) != count or (np.diff(edges) <= 0).any():
         raise ValueError(
             f"`regions` is {regions}; expected a count, or the rising rows at which one region "
             f"ends and the next begins, such that each holds a strip. The strips' middles run "
@@ -170,7 +181,7 @@ def _log_emissions(
     return _sum_logs(list((logs + safe_log(emission.weights)[..., None, None]).swapaxes(0, 1)))
 
 
-@eqx.filter_jit
+@functools.partial(compiled, static=3)
 def _score_tile(model: HMM, features: DCT, planes: Array, steps: int) -> Array:
     assert isinstance(model.chain, MarkovChain) and isinstance(model.emission, GaussianMixture)
     strips = features.planes(planes).swapaxes(0, 1)

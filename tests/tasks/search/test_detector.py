@@ -22,9 +22,10 @@ def test_changed_light_size_and_angle(detector, scene):
         9, Image.Resampling.BICUBIC, center=(127, 61)
     )
     (best,) = detector.find(turned.resize((217, 231)), top=1)
-    assert best.scale == pytest.approx(0.7, rel=0.1)
-    assert best.width == best.height == pytest.approx(22, abs=2)
-    np.testing.assert_allclose((best.x, best.y), (111 * 0.7, 45 * 0.7), atol=2)
+    assert best.scale == pytest.approx(0.7, rel=0.2)  # Within one step.
+    assert best.width == best.height == round(32 * best.scale)
+    centre = np.add((best.x, best.y), best.width / 2)
+    np.testing.assert_allclose(centre, (127 * 0.7, 61 * 0.7), atol=2)
 
 
 def test_mirror(detector, scene):

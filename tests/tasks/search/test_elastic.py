@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 import jaxhmm as jh
-from jaxhmm.tasks.search import elastic
 from jaxhmm.tasks.search.appearance import NUM_FEATURES, appearance
+from jaxhmm.tasks.search.evidence import _ODDS, _SPREAD, _TEMPER
 from jaxhmm.tasks.search.views import View
 
 
@@ -17,8 +16,8 @@ def scores(detector, scene):
 def forward(initial, transition, final, log_emissions):
     log_weights = np.log(initial) + log_emissions[0]
     for row in log_emissions[1:]:
-        log_weights = logsumexp(log_weights[:, None] + np.log(transition), 0) + row
-    return logsumexp(log_weights + np.log(final))
+        log_weights = np.logaddexp.reduce(log_weights[:, None] + np.log(transition)) + row
+    return np.logaddexp.reduce(log_weights + np.log(final))
 
 
 @np.errstate(divide="ignore")
@@ -38,11 +37,11 @@ def embedded_forward(model, table):
 
 
 def test_the_map_equals_each_window_scored_alone(detector, scene, crop, scores):
-    background = elastic.fit_evidence(detector, View.of(scene, (32, 32), (32, 32), 1.0))
+    background = detector.scan(View.of(scene, (32, 32), (32, 32), 1.0)).evidence
     whitener, centre = np.float64(background.whitener), np.float64(background.centre)
     means = (np.float64(detector.model.emission.means) - centre) @ whitener.T
     unit = np.eye(NUM_FEATURES)
-    broad, narrow = multivariate_normal(cov=unit), multivariate_normal(cov=elastic._SPREAD * unit)
+    broad, narrow = multivariate_normal(cov=unit), multivariate_normal(cov=_SPREAD * unit)
     offset = narrow.logpdf(0 * centre) - broad.logpdf(0 * centre)
 
     def evidence(window):
@@ -50,7 +49,7 @@ def test_the_map_equals_each_window_scored_alone(detector, scene, crop, scores):
             np.moveaxis(np.float64(appearance(window.transpose(2, 0, 1), 2)), 0, 2) - centre
         ) @ whitener.T
         ratios = narrow.logpdf(z - means[:, None, None]) - broad.logpdf(z) - offset
-        table = np.logaddexp(0, elastic._TEMPER * ratios + elastic._ODDS).reshape((13,) * 4)
+        table = np.logaddexp(0, _TEMPER * ratios + _ODDS).reshape((13,) * 4)
         return embedded_forward(detector.model, table) - embedded_forward(detector.model, 0 * table)
 
     assert scores.shape == (299, 279)

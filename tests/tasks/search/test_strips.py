@@ -47,19 +47,23 @@ def test_sliding_forward_keeps_states_that_fall_far_behind():
     chain = jh.MarkovChain.left_to_right(4, end="any", stay=0.7)
     table = np.random.default_rng(0).normal(0, 300, (4, 15, 2)).astype(np.float32)
     runs = np.lib.stride_tricks.sliding_window_view(table, 5, 1)[:, :10].transpose(1, 2, 3, 0)
-    expected = jax.jit(jax.vmap(jax.vmap(chain.log_likelihood)))(runs)
+    paths = np.cumsum([(0, *moves) for moves in np.ndindex(2, 2, 2, 2) if sum(moves) < 4], 1)
+    priors = np.log(np.asarray(chain.transition)[paths[:, :-1], paths[:, 1:]]).sum(1)
+    expected = np.logaddexp.reduce(runs[..., np.arange(5), paths].sum(-1) + priors, -1)
     np.testing.assert_allclose(
         jax.jit(sliding_forward, static_argnums=2)(chain, table, 5), expected, atol=1e-3
     )
 
 
 def test_other_sizes_and_settings(scene):
-    grey = scene[..., 1]
+    tall = scene[20:140, 100:130, 1]
     options = {"regions": [40], "strip_height": 4, "coefficients": 2, "num_components": 1}
-    detector = jh.fit_detector([grey[20:140, 100:130]], preset="hymel", **options)
+    detector = jh.fit_detector([tall], preset="hymel", **options)
     assert detector.model.emission.means.shape == (2, 1, 2)
-    best = detector.find(grey, scales=[1.0])[0]
-    np.testing.assert_allclose(best.box, (100, 20, 130, 140), atol=8)
+    picture = np.zeros((150, 150))
+    picture[15:135, 60:90] = tall
+    best = detector.find(picture, scales=[1.0])[0]
+    np.testing.assert_allclose(best.box, (60, 15, 90, 135), atol=4)
 
 
 @pytest.mark.parametrize("regions", [0, 50, [1], [30, 10]])
