@@ -37,7 +37,7 @@ def from_hmmlearn(fitted: Any) -> HMM:
             "that needs them will score lower. To keep them, work under `jax.enable_x64()`.",
             stacklevel=2,
         )
-    return HMM(chain, emission)
+    return HMM(chain=chain, emission=emission)
 
 
 def to_hmmlearn(model: HMM) -> Any:

@@ -33,7 +33,7 @@ class HMMClassifier(ClassifierMixin, BaseEstimator):
             `fit_classifier`. Without `calibrate`, training is quicker and has no `predict_proba`.
         example_shape: What each row of a flat `X` is reshaped to, such as `(8, 8)` for pictures.
             For sequences it is `(-1, 1)` by default: one feature at each step.
-        emission: With `covariance_type` and `num_components`, as in `from_data`; None is its default.
+        emission: With `covariance_type` and `num_components`, as in `from_data` unless None.
         random_state: For the starting point; None gives the same one every time.
         options: Any further arguments for `fit_classifier`.
 

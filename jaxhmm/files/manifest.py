@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from ..numerics import float_type
 from ..parameters import Parametrised
 from .registry import KINDS, name_of
 
@@ -22,7 +23,7 @@ def describe(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON. Its arrays are put in `arrays`, under their dotted paths."""
     if isinstance(value, eqx.Module):
         return _describe_module(value, path, arrays)
-    if isinstance(value, tuple):
+    if type(value) is tuple:  # A named tuple would come back without its names.
         return [describe(item, f"{path}.{n}", arrays) for n, item in enumerate(value)]
     for form, array_type in _ARRAY_TYPES.items():
         if isinstance(value, array_type) and (array := np.asarray(value)).dtype.kind in "biufcU":
@@ -56,7 +57,7 @@ def rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 
 
 def _to_device(array: np.ndarray) -> jax.Array:
-    if array.dtype == np.float64 and not jax.config.jax_enable_x64:
+    if array.dtype == np.float64 and float_type(array.dtype) != np.float64:
         raise Unsupported(
             "float64 parameters, whose scores float32 would change. Load and use it inside "
             "`with jax.enable_x64():`"
