@@ -57,7 +57,7 @@ def restrict(log_emissions: Array, known: Array | None) -> Array:
     if known is None:
         return log_emissions
     known = known[..., None]
-    allowed = (known < 0) | (known == jnp.arange(log_emissions.shape[-1]))
+    allowed = ~(known >= 0) | (known == jnp.arange(log_emissions.shape[-1]))
     return jnp.where(allowed, log_emissions, -jnp.inf)
 
 

@@ -29,10 +29,16 @@ def float_type(dtype: Any) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float32 if narrow else np.float64))
 
 
-def as_float(values: Any) -> Array:
-    """A floating-point device array. Concrete values are converted without compiling anything."""
+def to_float(values: Any) -> Any:
+    """Floating-point values: on the host if concrete, where converting compiles nothing."""
     values = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
-    return jax.device_put(values.astype(float_type(values.dtype)))
+    return values.astype(float_type(values.dtype), copy=False)
+
+
+def as_float(values: Any) -> Array:
+    """A floating-point device array, which shares no memory with the caller's."""
+    values = to_float(values)
+    return jax.device_put(values.copy()) if isinstance(values, np.ndarray) else values
 
 
 def safe_log(probs: ArrayLike) -> Array:

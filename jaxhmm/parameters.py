@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -14,6 +14,9 @@ from .constraints import Constraint, Real
 from .numerics import is_concrete
 
 M = TypeVar("M", bound=eqx.Module)
+
+# The methods that users hand to `eqx.filter_jit` and its kin, which should see their arrays.
+_TRANSFORMED = frozenset({"decode", "filter", "posterior", "sample", "score"})
 
 
 class Parametrised(eqx.Module):
@@ -29,6 +32,13 @@ class Parametrised(eqx.Module):
     def __hash__(self) -> int:
         """By identity, as arrays have no hash and `jax.jit(model.score)` needs one."""
         return id(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            """Equinox makes each bound method a pytree, which takes as long as a small job does."""
+            owner = eqx.Module if name in _TRANSFORMED else object
+            return owner.__getattribute__(self, name)
 
     def __check_init__(self) -> None:
         for name, constraint in self.constraints().items():

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -62,7 +63,8 @@ def shortcut(valid: Array, fast: Callable[..., T], exact: Callable[[], T], *oper
     valid = everywhere(valid)
 
     def spoil(tree: Any) -> Any:
-        return jax.tree.map(lambda values: jnp.where(valid, values, jnp.nan), tree)
+        floats, others = eqx.partition(tree, eqx.is_inexact_array)
+        return eqx.combine(jax.tree.map(lambda v: jnp.where(valid, v, jnp.nan), floats), others)
 
     if optimistic.value:
         return fast(*spoil(operands)) if operands else spoil(fast())

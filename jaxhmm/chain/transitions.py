@@ -11,6 +11,7 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
@@ -93,14 +94,22 @@ class Dense(Transitions):
         return pick(self.log_probs, states.reshape(groups, -1)).reshape(-1, len(states))
 
 
-def _shift(values: Array, offset: int, fill: float) -> Array:
-    """Move the rows of messages on by `offset` states."""
-    widths = [(0, 0, 0)] * (values.ndim - 2) + [(offset, -offset, 0), (0, 0, 0)]
-    return lax.pad(values, jnp.array(fill, values.dtype), widths)
+def _rows_before(values: Array, offset: int) -> Array:
+    """Row j - offset of messages at each row j, or the nearest there is.
+
+    Padding would put a branch in the loop, and then XLA may not vectorise its `exp` and `log`.
+    """
+    if offset == 0:
+        return values
+    rows = np.clip(np.arange(values.shape[-2]) - offset, 0, values.shape[-2] - 1)
+    return values.at[..., rows, :].get(mode="promise_in_bounds")
 
 
 class Band(Transitions):
-    """Moves along a few diagonals, at O(K) a step: `log_probs[n, j]` leads from j - offsets[n]."""
+    """Moves along a few diagonals, at O(K) a step.
+
+    `log_probs[n, j]` leads into j from j - offsets[n], and is `-inf` if there is no such state.
+    """
 
     offsets: tuple[int, ...] = eqx.field(static=True)
 
@@ -111,7 +120,7 @@ class Band(Transitions):
     def _terms(self, log_weights: Array) -> list[Array]:
         diagonals = self.serving(log_weights.shape[-1]).log_probs
         pairs = zip(self.offsets, diagonals, strict=True)
-        return [_shift(log_weights, offset, -jnp.inf) + diagonal for offset, diagonal in pairs]
+        return [_rows_before(log_weights, offset) + diagonal for offset, diagonal in pairs]
 
     def _flows(self, log_weights: Array, following: Array) -> list[Array]:
         """The probability of each move. Written out, this vectorises where autodiff's does not."""
@@ -119,17 +128,19 @@ class Band(Transitions):
             jnp.maximum(term, jnp.finfo(term.dtype).min / 2) for term in self._terms(log_weights)
         ]
         if len(terms) == 2:
-            first = terms[0] > terms[1]
-            odds = jnp.exp(jnp.where(first, terms[1] - terms[0], terms[0] - terms[1]))
-            major = following / (1 + odds)
-            return [major * jnp.where(first, 1, odds), major * jnp.where(first, odds, 1)]
+            odds = jnp.exp(jnp.minimum(terms[1] - terms[0], 60))
+            first = 1 / (1 + odds)
+            return [following * jnp.where(odds < 1e25, first, 0), following * (odds * first)]
         top = lax.stop_gradient(functools.reduce(jnp.maximum, terms))
         shares = [jnp.exp(term - top) for term in terms]
         return [share * (following / sum(shares)) for share in shares]
 
     def pull_back(self, log_weights: Message, following: Message) -> Message:
+        zero = jnp.zeros((), following.dtype)
         flows = zip(self.offsets, self._flows(log_weights, following), strict=True)
-        return functools.reduce(jnp.add, (_shift(flow, -offset, 0) for offset, flow in flows))
+        return functools.reduce(
+            jnp.add, (lax.pad(flow, zero, [(-n, n, 0), (0, 0, 0)]) for n, flow in flows)
+        )
 
     def count(self, log_weights: Steps, following: Steps) -> Array:
         if self.varying:

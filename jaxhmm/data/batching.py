@@ -39,7 +39,7 @@ def _round_up(size: int, rungs: int) -> int:
     return -(-size // step) * step
 
 
-def _padded_length(steps: int, rungs: int) -> int:
+def padded_length(steps: int, rungs: int = 1) -> int:
     """Odd multiples keep strides off the powers of two that upset caches, and still cut evenly."""
     unit = 8 if steps <= 2056 else 128
     return -(-_round_up(max(steps - unit, 32), rungs) // (2 * unit)) * 2 * unit + unit
@@ -54,7 +54,7 @@ def _buckets(shapes: Sequence[Shape], footprint: Footprint) -> list[tuple[Shape,
     distinct = set(shapes)
     if len(shapes[0]) == 1:
         rungs = 1 if len(shapes) * footprint(max(distinct)) < _SHAPE_COST else 4
-        pad = lambda shape, rungs: (_padded_length(shape[0], rungs),)  # noqa: E731
+        pad = lambda shape, rungs: (padded_length(shape[0], rungs),)  # noqa: E731
     else:
         rungs = 0 if len(distinct) == 1 else 1
         pad = lambda shape, rungs: tuple(-(-n // 16) * 16 for n in shape) if rungs else shape  # noqa: E731
@@ -83,8 +83,13 @@ def plan_chunks(
     `repeats` is how many times over each chunk will be worked on, as when under several models.
     """
     chunks, masked = [], len(shapes[0]) == 1 or len(set(shapes)) > 1
-    for sites, members in _buckets(shapes, footprint):
-        size = _chunk_size(len(members), sites, footprint(sites), workers, repeats)
+    buckets = [(sites, members, footprint(sites)) for sites, members in _buckets(shapes, footprint)]
+    work = sum(len(members) * each for _, members, each in buckets) * repeats
+    # A small job is not worth waking a thread for, but devices that were asked for get a share.
+    hands = workers.count if workers and (workers.has_mesh or work >= _SHAPE_COST // 2) else 1
+    for sites, members, each in buckets:
+        share = math.ceil(hands * len(members) * each * repeats / work)
+        size = _chunk_size(len(members), sites, each, share, work < _SHAPE_COST)
         starts = range(0, len(members), size)
         chunks += [Chunk(members[n : n + size], size, sites, masked) for n in starts]
     return chunks
@@ -118,13 +123,8 @@ def fitting(footprint: int, sites: Shape) -> int:
     return max(most, 1)
 
 
-def _chunk_size(
-    count: int, sites: Shape, footprint: int, workers: Workers | None, repeats: int
-) -> int:
-    """A size that shares a bucket evenly between as few chunks as keep the workers busy."""
-    is_small = count * footprint * repeats < _SHAPE_COST
-    # A small job is not worth waking a thread for, but devices that were asked for get a share.
-    hands = workers.count if workers and (workers.has_mesh or not is_small) else 1
+def _chunk_size(count: int, sites: Shape, footprint: int, hands: int, is_small: bool) -> int:
+    """A size that shares a bucket evenly between as few chunks as keep the `hands` busy."""
     chunks = -(-count // (fitting(footprint, sites) * hands)) * hands
     size = -(-count // chunks)
     if size <= 8 and (len(sites) > 1 or not is_small):

@@ -12,14 +12,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, PRNGKeyArray, PyTree
 
+from ..data.batching import padded_length
 from ..data.dataset import Dataset, read_dataset, size_fault
 from ..data.layouts import to_array
 from ..emissions.base import Emission
 from ..example import Example, as_rows
-from ..numerics import as_float, is_concrete
+from ..numerics import is_concrete, to_float
 from ..parameters import Parametrised, replace
 from ..rules import Rules
-from ..strategy import compiled
+from ..strategy import Optimist, compiled, is_tracing
 
 
 class Expectation(NamedTuple):
@@ -180,7 +181,7 @@ class Model(Parametrised):
     def _with_columns(self, name: str, values: Any, sites: tuple[int, ...] | None = None) -> Any:
         if values is None:
             return None
-        values = as_float(to_array(values, f"`{name}`") if is_concrete(values) else values)
+        values = to_float(to_array(values, f"`{name}`") if is_concrete(values) else values)
         values = values[..., None] if values.ndim == self.ndim else values
         if (
             values.ndim != self.ndim + 1
@@ -204,8 +205,10 @@ class Model(Parametrised):
                 f"The example has {x.shape[-1]} features, but the model has "
                 f"{self.emission.num_features}."
             )
-        mask = None if mask is None else jnp.asarray(mask, bool).reshape(x.shape[:-1])
-        states = None if states is None else jnp.asarray(states, jnp.int32)
+        sites = x.shape[:-1]
+        mask = None if mask is None else _shaped("mask", mask, sites) != 0
+        if states is not None:
+            states = _shaped("states", states, sites if self.ndim == 1 else (*sites, 2))
         example = Example(x, mask, self._with_columns("inputs", inputs, x.shape[:-1]), states)
         least = self.shortest_example() if is_concrete(self) and not causal else x.shape[:-1]
         if fault := size_fault(x.shape[:-1], least):
@@ -215,8 +218,28 @@ class Model(Parametrised):
             read_dataset(given.pop("x"), self.ndim, None, **given).check(self.fault)
         return example
 
-    def _call(self, method: str, *args: Any) -> Any:
-        return _call(self, method, *args)
+    def _call(self, method: str, example: Example, *args: Any) -> Any:
+        """Run a method jitted. Called directly, sequences of similar length share one compile."""
+        if is_tracing():
+            return _call(self, method, example, *args)
+        optimist = Optimist(lambda result: jax.tree.leaves(result)[0])
+        if self.ndim > 1:
+            return optimist(_call, self, method, example, *args)
+        steps = len(example.x)
+        spare = padded_length(steps, 1 if steps < 2**14 else 4) - steps
+        example = example._replace(
+            mask=np.ones(steps, bool) if example.mask is None else example.mask
+        )
+        padded = jax.tree.map(
+            lambda v: np.concatenate([v, np.zeros((spare, *v.shape[1:]), v.dtype)]), example
+        )
+
+        def trim(values: Array) -> Array:
+            return (
+                jax.device_put(np.asarray(values)[: len(values) - spare]) if values.ndim else values
+            )
+
+        return jax.tree.map(trim, optimist(_call, self, method, padded, *args))
 
     def _unless_impossible(self, score: Array, result: Array) -> Array:
         if is_concrete(score) and np.asarray(score) == -np.inf:
@@ -228,6 +251,13 @@ IMPOSSIBLE = (
     "has a score of -inf: no path was found by which the model could produce it. Look for zeros "
     "in the model that rule out its values, their order or its known states."
 )
+
+
+def _shaped(name: str, values: Any, shape: tuple[int, ...]) -> Any:
+    values = to_array(values, f"`{name}`") if is_concrete(values) else jnp.asarray(values)
+    if values.shape != shape:
+        raise ValueError(f"Expected `{name}` of shape {shape}, but got {values.shape}.")
+    return values
 
 
 def read_for(model: Model, data: Any, **annotations: Any) -> Dataset:

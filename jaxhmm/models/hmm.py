@@ -182,7 +182,7 @@ class HMM(Model):
         states: Any = None,
     ) -> Int[Array, " steps"]:
         """A path drawn from the posterior; `vmap` over keys gives many."""
-        return self._call("_sample_posterior", key, self._example(x, mask, inputs, states))
+        return self._call("_sample_posterior", self._example(x, mask, inputs, states), key)
 
     def forecast(
         self, x: ArrayLike, steps: int, mask: Any = None, *, inputs: Any = None
@@ -205,7 +205,7 @@ class HMM(Model):
     def _pairwise(self, example: Example) -> Array:
         return self.chain.pairwise(*self.evidence(example))
 
-    def _sample_posterior(self, key: PRNGKeyArray, example: Example) -> Array:
+    def _sample_posterior(self, example: Example, key: PRNGKeyArray) -> Array:
         return self.chain.sample_posterior(key, *self.evidence(example))
 
 

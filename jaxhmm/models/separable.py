@@ -42,38 +42,36 @@ class SeparableLatticeHMM(Lattice):
         expansion = self.emission.expand(as_rows(clean.x))
         if expansion is None:
             return use(self.table_coupling(example))
+        terms = jnp.where(observed[..., None], expansion.terms.reshape(*observed.shape, -1), 0)
         return shortcut(
             expansion.accurate,
-            lambda: use(self._factored_coupling(expansion, observed)),
+            lambda: use(self._factored_coupling(terms, expansion)),
             lambda: use(self.table_coupling(example)),
         )
 
-    def _factored_coupling(self, expansion: Expansion, observed: Array) -> Coupling:
+    def _factored_coupling(self, terms: Array, expansion: Expansion) -> Coupling:
         """No table is needed: the terms are summed against one axis's marginals first."""
-        terms = jnp.where(observed[..., None], expansion.terms.reshape(*observed.shape, -1), 0)
-        coefficients = expansion.coefficients.reshape(*self.state_shape, -1)
-        # Laid out once for each direction, so that every sweep is two plain products.
-        rows, columns = (lines.reshape(len(lines), -1) for lines in (terms, terms.swapaxes(0, 1)))
+        height, width, size = terms.shape
+        coefficients = expansion.coefficients.reshape(*self.state_shape, size)
+        # Each product has its operands in the order in which they lie, so none is transposed.
         by_row, by_column = (
-            c.reshape(len(c), -1) for c in (coefficients, coefficients.swapaxes(0, 1))
+            as_rows(c.transpose(1, 2, 0)) for c in (coefficients, coefficients.swapaxes(0, 1))
         )
 
-        def pool(marginals: Array, lines: Array) -> Array:
-            """For each line of the other direction, each state's sum of the terms."""
-            sums = einsum("kl,lm->km", marginals.T, lines).reshape(
-                marginals.shape[1], -1, terms.shape[-1]
-            )
-            return sums.swapaxes(0, 1).reshape(sums.shape[1], -1)
+        def row_sums(across: Array) -> Array:
+            weights = jnp.broadcast_to(across.T, (height, *across.T.shape))
+            return einsum("hjw,hwf->hjf", weights, terms).reshape(height, -1)
 
         def vertical(across: Array) -> Array:
-            return einsum("hm,im->hi", pool(across, columns), by_row)
+            return einsum("hm,mi->hi", row_sums(across), by_row)
 
         def horizontal(down: Array) -> Array:
-            return einsum("wm,jm->wj", pool(down, rows), by_column)
+            sums = einsum("ih,hm->im", down.T, terms.reshape(height, -1)).reshape(-1, width, size)
+            return einsum("wm,mj->wj", sums.swapaxes(0, 1).reshape(width, -1), by_column)
 
         def statistics(down: Array, across: Array) -> Any:
-            sums = einsum("ih,hm->im", down.T, pool(across, columns))
-            return expansion.statistics(sums.reshape(-1, terms.shape[-1]))
+            sums = einsum("ih,hm->im", down.T, row_sums(across))
+            return expansion.statistics(sums.reshape(-1, size))
 
         return Coupling(vertical, horizontal, statistics)
 

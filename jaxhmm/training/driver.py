@@ -58,7 +58,8 @@ class Batches:
         if self.scheme.stacked and not self.scheme.shared:
             batch = jax.tree.map(lambda *leaves: np.stack(leaves), batch, *others)
         self._room -= sum(leaf.nbytes for leaf in jax.tree.leaves(batch))
-        batch = self.workers.keep(batch, job)
+        # A lone chunk is used once for many iterations, so it can travel with the call.
+        batch = (self.workers.place if len(self) == 1 else self.workers.keep)(batch, job)
         if self._room > 0:
             self._kept[job] = batch
         return batch

@@ -16,6 +16,8 @@ from ..rules import Prior, Rules
 
 M = TypeVar("M", bound=Model)
 
+_NO_PRIOR = Prior()
+
 Frozen = str | Iterable[str]
 
 
@@ -47,7 +49,7 @@ def make_rules(
     workers: Workers | None = None,
 ) -> Rules:
     """The rules of one fit. Floors come from the data, once, and are the same on every host."""
-    prior = Prior() if prior is None else prior
+    prior = _NO_PRIOR if prior is None else prior
     unset = [name for name in ("initial", "transition") if getattr(prior, name) is None]
     prior = replace(prior, **dict.fromkeys(unset, model.pseudo_count))
     sample = join(dataset.thinned(2**13)).x

@@ -128,6 +128,9 @@ def test_every_model_is_tight_when_one_alignment_dominates(case):
 def test_data_set_functions_agree_with_the_methods(case):
     model, data = case
     scores, _, _, _ = infer_padded(model, data)
+    paths = jh.decode(model, data[[0, 1, 3]])
+    assert paths.dtype == np.int32
+    assert_array_equal(paths, infer_padded(model, data)[3][[0, 1, 3]])
     other = replace(model, emission=gaussian(np.random.default_rng(5), model.emission.num_states))
     table = jh.score_all(jh.stack([model, other, model]), data[[0, 1, 3]])
     assert_allclose(table[:, 0], scores[[0, 1, 3]], rtol=1e-5)
