@@ -43,12 +43,19 @@ def same_ratios(a: Array, b: Array) -> Array:
 
 
 def scan_steps(
-    step: Step, start: Array, inputs: PyTree, same: Same, blocks: int, reverse: bool = False
+    step: Step,
+    start: Array,
+    inputs: PyTree,
+    same: Same,
+    blocks: int,
+    reverse: bool = False,
+    prepare: Callable[[PyTree], PyTree] = lambda rows: rows,
 ) -> tuple[Array, PyTree]:
     """`lax.scan` over the last axis of arrays `(lanes, ..., steps)`; in blocks, only its outputs.
 
     `step` and `start` have the lanes last instead, so that each step is wide vector work. The
     end may be padded with inputs of zeros, which `step` must take for steps outside the chain.
+    `prepare` may change the inputs once they are laid out as `(steps, ..., lanes)`.
     """
     lanes, *_, steps = jax.tree.leaves(inputs)[0].shape
     # Transposing is ten times slower when strides are large powers of two, as everything then
@@ -72,7 +79,7 @@ def scan_steps(
         values = jnp.moveaxis(values.reshape(*values.shape[:-1], lanes, blocks), (0, -2), (-1, 0))
         return values.reshape(*values.shape[:-2], -1)[..., :steps]
 
-    rows = jax.tree.map(fold, inputs)
+    rows = prepare(jax.tree.map(fold, inputs))
     if blocks == 1:
         end, outputs = lax.scan(padded_step, start, rows, reverse=reverse)
         return end, jax.tree.map(unfold, outputs)

@@ -103,17 +103,24 @@ def smooth(trellis: Trellis, blocks: int) -> Smoothed:
     moves, ending = _moves_in(trellis, blocks), jnp.repeat(softmax(last, 1).T, blocks, -1)
 
     def step(following: Message, row: tuple) -> tuple[Message, Message]:
-        weights, remaining, log_probs = row
-        shares = _at_step(moves, log_probs).pull_back(weights, following)
-        marginals = jnp.where(remaining > 1, shares, jnp.where(remaining == 1, ending, 0))
+        prepared, linked, is_last, log_probs = row
+        shares = _at_step(moves, log_probs).pull_back(prepared, following)
+        marginals = shares * linked + ending * is_last
         return marginals, marginals
+
+    def prepare(rows: tuple) -> tuple:
+        return moves.prepare(rows[0]), *rows[1:]
 
     def same(a: Message, b: Message) -> Array:
         return same_logs(safe_divide(a, a.sum(0)), safe_divide(b, b.sum(0)))
 
     steps = weights.shape[-1]
-    rows = weights, trellis.length[:, None] - jnp.arange(steps), _per_step(trellis)
-    _, marginals = scan_steps(step, trellis.filled(1 / len(ending)), rows, same, blocks, True)
+    # Flags as factors: with several selections in it, XLA does not vectorise the step.
+    flags = (f.astype(weights.dtype) for f in (trellis.linked, trellis.inside & ~trellis.linked))
+    rows = weights, *flags, _per_step(trellis)
+    _, marginals = scan_steps(
+        step, trellis.filled(1 / len(ending)), rows, same, blocks, True, prepare
+    )
     if steps > 64:  # Rounding has had room to drift.
         marginals = safe_divide(marginals, marginals.sum(1, keepdims=True))
     total = trellis.total(scales) + logsumexp(last, 1)

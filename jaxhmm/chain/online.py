@@ -63,7 +63,8 @@ def look_back(chain: Chain, window: Window) -> Float[Array, "lag+1 states"]:
     moves, earlier = chain.dynamics(window.inputs).transitions, window.log_filtered[:-1]
 
     def step(following: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        probs = _move(moves, row[0]).pull_back(row[1][:, None], following[:, None])[:, 0]
+        move = _move(moves, row[0])
+        probs = move.pull_back(move.prepare(row[1][:, None]), following[:, None])[:, 0]
         return probs, probs
 
     latest = jnp.exp(window.log_filtered[-1])

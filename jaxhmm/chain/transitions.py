@@ -6,7 +6,7 @@ Inside a scan every array has a last axis of lanes, one for each chain in the ba
 
 import abc
 import functools
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -43,12 +43,16 @@ class Transitions(eqx.Module):
     def into(self, states: Int[Array, " lanes"]) -> Message:
         """The log-probability of moving from each state into `states`."""
 
-    def pull_back(self, log_weights: Message, following: Message) -> Message:
+    def prepare(self, log_weights: Array) -> Any:
+        """Whatever of `pull_back` can be done for all steps at once, ahead of the scan."""
+        return log_weights
+
+    def pull_back(self, prepared: Any, following: Message) -> Message:
         """Share each state's `following` probability among those it came from.
 
         The shares are the terms of `predict`'s sum over their total, which is its derivative.
         """
-        return jax.vjp(self.predict, log_weights)[1](following)[0]
+        return jax.vjp(self.predict, prepared)[1](following)[0]
 
     def count(self, log_weights: Steps, following: Steps) -> Array:
         """The same shares by move, summed over the steps unless the transitions vary."""
@@ -109,6 +113,7 @@ class Band(Transitions):
     """Moves along a few diagonals, at O(K) a step.
 
     `log_probs[n, j]` leads into j from j - offsets[n], and is `-inf` if there is no such state.
+    They do not vary with time.
     """
 
     offsets: tuple[int, ...] = eqx.field(static=True)
@@ -122,31 +127,30 @@ class Band(Transitions):
         pairs = zip(self.offsets, diagonals, strict=True)
         return [_rows_before(log_weights, offset) + diagonal for offset, diagonal in pairs]
 
-    def _flows(self, log_weights: Array, following: Array) -> list[Array]:
-        """The probability of each move. Written out, this vectorises where autodiff's does not."""
-        terms = [
-            jnp.maximum(term, jnp.finfo(term.dtype).min / 2) for term in self._terms(log_weights)
-        ]
+    def prepare(self, log_weights: Array) -> list[Array]:
+        """Each diagonal's share of the way into each state, which leaves the scan only products."""
+        least = jnp.finfo(log_weights.dtype).min / 2
+        terms = [jnp.maximum(term, least) for term in self._terms(log_weights)]
         if len(terms) == 2:
             odds = jnp.exp(jnp.minimum(terms[1] - terms[0], 60))
             first = 1 / (1 + odds)
-            return [following * jnp.where(odds < 1e25, first, 0), following * (odds * first)]
+            # At the cap a move is as good as impossible, and must come out as exactly zero.
+            return [jnp.maximum(first - 1e-26, 0), odds * first]
         top = lax.stop_gradient(functools.reduce(jnp.maximum, terms))
         shares = [jnp.exp(term - top) for term in terms]
-        return [share * (following / sum(shares)) for share in shares]
+        return [share * (1 / sum(shares)) for share in shares]
 
-    def pull_back(self, log_weights: Message, following: Message) -> Message:
-        zero = jnp.zeros((), following.dtype)
-        flows = zip(self.offsets, self._flows(log_weights, following), strict=True)
-        return functools.reduce(
-            jnp.add, (lax.pad(flow, zero, [(-n, n, 0), (0, 0, 0)]) for n, flow in flows)
-        )
+    def pull_back(self, prepared: list[Array], following: Message) -> Message:
+        def sent(offset: int, share: Array) -> Array:
+            targets = np.arange(len(share))[:, None] + offset
+            exists = ((targets >= 0) & (targets < len(share))).astype(share.dtype)
+            return _rows_before(share * following, -offset) * exists
+
+        return functools.reduce(jnp.add, map(sent, self.offsets, prepared))
 
     def count(self, log_weights: Steps, following: Steps) -> Array:
-        if self.varying:
-            return super().count(log_weights, following)
         ones = jnp.ones(len(following), following.dtype)  # A product is far quicker than `sum`.
-        flows = self._flows(log_weights, following)
+        flows = (share * following for share in self.prepare(log_weights))
         return jnp.stack([einsum("t,tkb->kb", ones, flow) for flow in flows])
 
     def predict(self, log_weights: Message, best: bool = False) -> Message:
