@@ -10,20 +10,28 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint
-from ..numerics import einsum, normalise_counts
+from ..numerics import normalise_counts
 from ..parameters import replace
 from ..rules import Rules
 from .base import Emission, Inputs, Observations, Table
 from .discrete import (
+    finite_log,
     first_invalid,
-    log_powers,
+    log_product,
     log_pseudo_likelihood,
     open_probabilities,
     pseudo_counts,
     read_counts,
     sum_by_state,
 )
-from .independent import ByFeature, as_columns, check_columns, column_means, for_each_state
+from .independent import (
+    ByFeature,
+    as_columns,
+    check_columns,
+    column_means,
+    for_each_state,
+    weighted_sums,
+)
 
 
 class Probability(Constraint):
@@ -93,13 +101,13 @@ class Bernoulli(Emission):
         return None if value is None else f"the value {value:g}, but Bernoulli features are 0 or 1"
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        ones, present, valid = read_counts(x, 1)
-        table = log_powers(ones, self.probs) + log_powers(present - ones, 1 - self.probs)
-        return jnp.where(valid, table, -jnp.inf)
+        ones, present, support = read_counts(x, 1)
+        logs = [finite_log(self.probs), finite_log(1 - self.probs)]
+        return (log_product(logs, [ones, present - ones]) + support.sum(0)).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Array:
-        seen = ((x == value).astype(weights.dtype) for value in (1, 0))
-        return jnp.stack([einsum("nk,nd->kd", weights, part) for part in seen], -1)
+        ones, present, _ = read_counts(x, 1)
+        return jnp.stack(weighted_sums(weights, ones, present - ones), -1)
 
     def update(self, statistics: Array, rules: Rules) -> Self:
         outcomes = self._outcomes

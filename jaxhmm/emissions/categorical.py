@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Simplex
-from ..numerics import as_float, einsum, normalise_counts, safe_log
+from ..numerics import as_float, normalise_counts, pad_axis, safe_log
 from ..parameters import replace
 from ..rules import Rules
 from .base import Emission, Inputs, Observations, Table
@@ -20,8 +20,8 @@ from .discrete import (
     log_pseudo_likelihood,
     open_probabilities,
     pseudo_counts,
-    read_counts,
 )
+from .independent import weighted_sums
 
 _MOST_INFERRED = 2**20
 
@@ -97,27 +97,30 @@ class Categorical(Emission):
             "(`num_symbols` in `from_data` sets its size, and NaN marks a missing value)"
         )
 
+    def _symbols(self, x: Observations) -> Int[Array, "features observations"]:
+        """The symbols, with M for a missing one and M + 1 for one outside the alphabet."""
+        size = self.num_symbols
+        others = jnp.where(jnp.isnan(x.T), size, size + 1)
+        return jnp.where(is_count(x.T, size - 1), x.T.astype(jnp.int32), others)
+
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        symbols, present, valid = read_counts(x, self.num_symbols - 1)
+        def look_up(logs: Array, symbols: Array) -> Array:
+            return logs.T.at[symbols].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-        def add(total: Table, column: tuple[Array, ...]) -> tuple[Table, None]:
-            logs, symbols, present = column
-            return total + jnp.where(present[:, None], logs[symbols], 0), None
-
-        logs = safe_log(self._by_feature).transpose(1, 2, 0)
-        start = jnp.where(valid, jnp.zeros_like(logs[0, 0], jnp.result_type(x, logs)), -jnp.inf)
-        return jax.lax.scan(add, start, (logs, symbols.T.astype(jnp.int32), present.T))[0]
+        logs = safe_log(self._by_feature).swapaxes(0, 1).astype(jnp.result_type(x, self.probs))
+        logs = pad_axis(pad_axis(logs, self.num_symbols + 1, 2), self.num_symbols + 2, 2, -jnp.inf)
+        symbols = self._symbols(x)
+        add = lambda total, column: (total + look_up(*column), None)  # noqa: E731
+        return jax.lax.scan(add, look_up(logs[0], symbols[0]), (logs[1:], symbols[1:]))[0]
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Array:
-        symbols = jnp.where(is_count(x, self.num_symbols - 1), x, -1).astype(jnp.int32)
-
         def count(symbols: Array) -> Array:
             if self.num_symbols > 32:
                 return jax.ops.segment_sum(weights, symbols, self.num_symbols).T
-            seen = jax.nn.one_hot(symbols, self.num_symbols, dtype=weights.dtype)
-            return einsum("nk,nm->km", weights, seen)
+            seen = jax.nn.one_hot(symbols, self.num_symbols, dtype=weights.dtype, axis=0)
+            return weighted_sums(weights, seen)[0]
 
-        return jax.lax.map(count, symbols.T).swapaxes(0, 1).reshape(self.probs.shape)
+        return jax.lax.map(count, self._symbols(x)).swapaxes(0, 1).reshape(self.probs.shape)
 
     def update(self, statistics: Array, rules: Rules) -> Self:
         counts = jnp.where(self.probs > 0, statistics, 0) + pseudo_counts(self.probs, rules)

@@ -1,15 +1,16 @@
 """What the families of symbols and counts share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from ..numerics import einsum, safe_log, weighted_log
+from ..numerics import safe_log, weighted_log
 from ..rules import Rules
-from .base import Observations, Table
+from .base import Observations
+from .independent import ByFeature, Columns, combine
 
 # Stands in for log 0 inside a product, where a count of zero must cancel it.
 _NEVER = -1e30
@@ -32,18 +33,36 @@ def count_fault(x: np.ndarray) -> str | None:
     return None if value is None else f"the count {value:g}, which is not a whole number from 0 up"
 
 
-def read_counts(
-    x: Observations, most: float = np.inf
-) -> tuple[Observations, Observations, Bool[Array, "observations 1"]]:
-    """The counts, and ones, both with zero where missing or invalid; and which rows are valid."""
+class Counts(NamedTuple):
+    """Observations as counts.
+
+    Attributes:
+        values: The counts, and zero where missing or invalid.
+        present: One where there is a valid count, and otherwise zero.
+        support: `-inf` where a value is invalid, and otherwise zero.
+    """
+
+    values: Columns
+    present: Columns
+    support: Columns
+
+
+def read_counts(x: Observations, most: float = np.inf) -> Counts:
+    """Sort the observations into counts from 0 to `most`, missing values and invalid ones."""
+    x = x.T
     usable = is_count(x, most)
-    valid = (usable | jnp.isnan(x)).all(1, keepdims=True)
-    return jnp.where(usable, x, 0), usable.astype(x.dtype), valid
+    support = jnp.where(usable | jnp.isnan(x), jnp.zeros_like(x), -jnp.inf)
+    return Counts(jnp.where(usable, x, 0), usable.astype(x.dtype), support)
 
 
-def log_powers(counts: Observations, bases: Float[Array, "states features"]) -> Table:
-    """The log of the product of `bases ** counts`, as one matrix product."""
-    table = einsum("nd,kd->nk", counts, jnp.maximum(safe_log(bases), _NEVER))
+def finite_log(probs: Array) -> Array:
+    """Logarithms for `log_product`, in which a count of zero cancels that of zero."""
+    return jnp.maximum(safe_log(probs), _NEVER)
+
+
+def log_product(logs: list[ByFeature], counts: list[Columns]) -> Array:
+    """Counts times logs, `(K, N)`; it is `-inf` where a probability of zero has a count."""
+    table = combine(logs, counts)
     return jnp.where(table < _NEVER / 2, -jnp.inf, table)
 
 

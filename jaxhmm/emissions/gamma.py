@@ -6,27 +6,33 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Int, PRNGKeyArray
 
 from ..constraints import Constraint, Positive
 from ..numerics import NEGLIGIBLE, safe_divide
 from ..parameters import replace
 from ..rules import Rules
+from ..strategy import shortcut
 from .base import Emission, Inputs, Observations, Table
 from .floors import variance_floor
 from .independent import (
     ByFeature,
+    Columns,
     as_columns,
     check_columns,
     column_means,
+    combine,
     for_each_state,
     sum_features,
     sum_observations,
+    weighted_sums,
 )
 from .special import deviance, find_root, gamma_height, slope
 
 _LEAST_SHAPE = 1e-4
+# Terms up to this size may cancel in a product and leave errors near 1e-5.
+_MOST_CANCELLED = 128
 
 
 class Gamma(Emission):
@@ -65,22 +71,50 @@ class Gamma(Emission):
         logs = np.log(np.where(x > 0, x, np.nan))
         return np.maximum(variance_floor(logs, fraction), (16 * np.finfo(x.dtype).eps) ** 2)
 
+    def _expansion(self, x: Observations) -> tuple[list[Columns], ByFeature, Array]:
+        """The terms 1, x and log x, and the means, in a middling unit; and if products will do."""
+        unit = lax.stop_gradient(jnp.exp(jnp.log(self.mean()).mean(0)))
+        means, ratios = self.mean() / unit, jnp.where(x > 0, x / unit, 1).T
+        terms = [
+            jnp.where(x.T > 0, term, 0) for term in (jnp.ones_like(ratios), ratios, jnp.log(ratios))
+        ]
+        accurate = (self.shapes * (1 + jnp.abs(jnp.log(means))) <= _MOST_CANCELLED).all()
+        return terms, means, accurate & (ratios > 0).all() & ~(x <= 0).any()
+
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
+        (terms, means, accurate), heights = self._expansion(x), gamma_height(self.shapes)
+
+        def by_product(shapes: Array) -> Array:
+            constants = heights + shapes * (1 - jnp.log(means)) - jnp.log(self.mean() / means)
+            return combine([constants, -shapes / means, shapes - 1], terms)
+
         def of_feature(x: Array, shape: Array, rate: Array, height: Array) -> Array:
             positive = jnp.where(x > 0, x, 1)
             scaled = jnp.maximum(rate * positive, jnp.finfo(x.dtype).tiny)
             return height - deviance(shape, scaled) - jnp.where(x > 0, jnp.log(positive), jnp.inf)
 
-        return sum_features(of_feature, x, self.shapes, self.rates, gamma_height(self.shapes))
+        def by_difference() -> Array:
+            return sum_features(of_feature, x, self.shapes, self.rates, heights).T
+
+        return shortcut(accurate, by_product, by_difference, self.shapes).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
         """Sums of 1, of x and of the deviance from the current mean, in units of that mean."""
+        terms, means, accurate = self._expansion(x)
 
-        def terms(x: Array, mean: Array) -> tuple[Array, Array]:
+        def by_product() -> tuple:
+            count, total, logs = weighted_sums(weights, *terms)
+            spread = total / means - count - (logs - count * jnp.log(means))
+            # Rounding must not pass for a state with no spread.
+            return count, total / means, spread + 8 * jnp.finfo(spread.dtype).eps * count
+
+        def of_feature(x: Array, mean: Array) -> tuple[Array, Array]:
             ratio = jnp.maximum(x / mean, jnp.finfo(x.dtype).tiny)
             return ratio, deviance(jnp.ones_like(mean), ratio)
 
-        return sum_observations(terms, x, weights, self.mean())
+        return shortcut(
+            accurate, by_product, lambda: sum_observations(of_feature, x, weights, self.mean())
+        )
 
     def update(self, statistics: tuple, rules: Rules) -> Self:
         count, *sums = statistics

@@ -1,4 +1,4 @@
-"""What families with independent features share. No array here has more than K x N elements."""
+"""What families with independent features share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from ..numerics import as_float
+from ..numerics import as_float, einsum
 from .base import Emission, Observations, Table
 
 ByFeature = Float[Array, "states features"]
+# With the features first, sums over them are wide vector work.
+Columns = Float[Array, "features observations"]
 
 
 def as_columns(values: Any) -> Array:
@@ -39,6 +41,18 @@ def column_means(x: np.ndarray, default: float) -> Float[np.ndarray, " features"
 def for_each_state(values: np.ndarray, num_states: int, x: np.ndarray) -> np.ndarray:
     """A copy of one state's parameters for each state, in the precision of `x`."""
     return np.repeat(np.asarray(values, x.dtype)[None], num_states, 0)
+
+
+def weighted_sums(weights: Table, *columns: Columns) -> list[ByFeature]:
+    """Each state's weighted sums of several arrays of one shape, by one product."""
+    return jnp.hsplit(einsum("kn,dn->kd", weights.T, jnp.vstack(columns)), len(columns))
+
+
+def combine(
+    coefficients: list[ByFeature], columns: list[Columns]
+) -> Float[Array, "states observations"]:
+    """The sum of each of `coefficients` times its `columns`, by one product."""
+    return einsum("kd,dn->kn", jnp.hstack(coefficients), jnp.vstack(columns))
 
 
 def _columns(x: Observations, parameters: tuple[ByFeature, ...]) -> tuple[Array, ...]:

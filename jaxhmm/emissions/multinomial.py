@@ -10,22 +10,23 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Simplex
-from ..numerics import as_float, einsum, normalise_counts, safe_divide, safe_log, weighted_log
+from ..numerics import as_float, normalise_counts, safe_divide
 from ..parameters import replace
 from ..rules import Rules
 from ..strategy import shortcut
 from .base import Emission, Inputs, Observations, Table
 from .discrete import (
     count_fault,
-    log_powers,
+    finite_log,
+    log_product,
     log_pseudo_likelihood,
     open_probabilities,
     pseudo_counts,
     read_counts,
     sum_by_state,
 )
-from .independent import ByFeature, sum_features
-from .special import deviance, stirling
+from .independent import ByFeature, combine, sum_features, weighted_sums
+from .special import deviance, stirling_of_count
 
 
 class Multinomial(Emission):
@@ -81,41 +82,42 @@ class Multinomial(Emission):
             return f"a frame with missing counts whose others exceed the {self.trials} trials"
         return count_fault(x)
 
-    def _rest(self, x: Observations, counts: Observations) -> tuple[Array, Table]:
-        """The missing categories as one: its count `(N, 1)` and its probability in each state."""
-        missing, known = jnp.isnan(x), counts.sum(1, keepdims=True)
-        rest = (jnp.nan if self.trials is None else self.trials) - known
-        share = einsum("nd,kd->nk", missing.astype(x.dtype), self.probs)
-        return jnp.where(missing.any(1, keepdims=True), rest, 0), share
+    def _rest(self, x: Observations, counts: Array) -> tuple[Array, Array]:
+        """The missing categories as one: its count `(N,)` and its probabilities `(K, N)`."""
+        missing = jnp.isnan(x.T)
+        rest = (jnp.nan if self.trials is None else self.trials) - counts.sum(0)
+        share = combine([self.probs], [missing.astype(x.dtype)])
+        return jnp.where(missing.any(0), rest, 0), share
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        counts, _, valid = read_counts(x)
-        known = counts.sum(1, keepdims=True)
+        counts, _, support = read_counts(x)
+        known = counts.sum(0)
 
-        def by_product() -> Table:
-            own = weighted_log(counts, safe_log(safe_divide(counts, known))).sum(1, keepdims=True)
-            return log_powers(counts, self.probs) - (own + stirling(known))
+        def by_product(probs: Array) -> Array:
+            own = (counts * jnp.log(jnp.maximum(counts, 1) / jnp.maximum(known, 1))).sum(0)
+            return log_product([finite_log(probs)], [counts]) - (own + stirling_of_count(known))
 
-        def by_difference() -> Table:
+        def by_difference() -> Array:
             # Independent Poisson counts, conditioned on their total.
             rest, share = self._rest(x, counts)
             total = known + rest
-            table = -sum_features(lambda x, p: deviance(x, total[:, 0] * p), x, self.probs)
-            table += stirling(rest) - deviance(rest, total * share) - stirling(total)
-            return jnp.where(rest < 0, -jnp.inf, table)
+            table = -sum_features(lambda x, p: deviance(x, total * p), x, self.probs).T
+            table += stirling_of_count(rest) - stirling_of_count(total)
+            return jnp.where(rest < 0, -jnp.inf, table - deviance(rest, total * share))
 
-        small = (known <= max(16 * x.shape[1], 256)) & ~jnp.isnan(x)
-        table = shortcut(small, by_product, by_difference)
-        return jnp.where(valid, table + stirling(counts).sum(1, keepdims=True), -jnp.inf)
+        small = (known.max() <= max(16 * x.shape[1], 256)) & ~jnp.isnan(x).any()
+        table = shortcut(small, by_product, by_difference, self.probs)
+        return (table + (stirling_of_count(counts) + support).sum(0)).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> ByFeature:
-        counts = read_counts(x)[0]
-        seen = einsum("nk,nd->kd", weights, counts)
-        if self.trials is None:
-            return seen
-        rest, share = self._rest(x, counts)
-        unseen = einsum("nk,nd->kd", weights * safe_divide(rest, share), jnp.isnan(x))
-        return seen + unseen * self.probs
+        counts = read_counts(x).values
+        (seen,) = weighted_sums(weights, counts)
+
+        def with_unseen() -> ByFeature:
+            ratios = safe_divide(*self._rest(x, counts)).T
+            return seen + self.probs * weighted_sums(weights * ratios, jnp.isnan(x.T))[0]
+
+        return shortcut(~jnp.isnan(x), lambda: seen, with_unseen)
 
     def update(self, statistics: ByFeature, rules: Rules) -> Self:
         counts = jnp.where(self.probs > 0, statistics, 0) + pseudo_counts(self.probs, rules)

@@ -10,14 +10,15 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Positive
-from ..numerics import NEGLIGIBLE, einsum, safe_divide, safe_log, weighted_log
+from ..numerics import NEGLIGIBLE, safe_divide
 from ..parameters import replace
 from ..rules import Rules
 from ..strategy import shortcut
 from .base import Emission, Inputs, Observations, Table
 from .discrete import (
     count_fault,
-    log_powers,
+    finite_log,
+    log_product,
     log_pseudo_likelihood,
     pseudo_counts,
     read_counts,
@@ -30,8 +31,9 @@ from .independent import (
     column_means,
     for_each_state,
     sum_features,
+    weighted_sums,
 )
-from .special import deviance, stirling
+from .special import deviance, stirling_of_count
 
 # Beyond this rate the terms of `x log(rate) - rate - log x!` cancel too much for float32.
 _LARGE_RATE = 64
@@ -79,28 +81,22 @@ class Poisson(Emission):
         return count_fault(x)
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        counts, present, valid = read_counts(x)
+        counts, present, support = read_counts(x)
 
-        def by_product() -> Table:
-            own = (counts - weighted_log(counts, safe_log(counts))).sum(1, keepdims=True)
-            return log_powers(counts, self.rates) - einsum("nd,kd->nk", present, self.rates) + own
+        def by_product(rates: Array) -> Array:
+            own = counts * (1 - jnp.log(jnp.maximum(counts, 1)))
+            return log_product([finite_log(rates), -rates], [counts, present]) + own.sum(0)
 
-        def by_difference() -> Table:
-            return -sum_features(deviance, x, self.rates)
+        def by_difference() -> Array:
+            return -sum_features(deviance, x, self.rates).T
 
-        if x.shape[1] <= 2:
-            table = by_difference()
-        else:
-            table = shortcut(self.rates <= _LARGE_RATE, by_product, by_difference)
-        return jnp.where(valid, table + stirling(counts).sum(1, keepdims=True), -jnp.inf)
+        table = shortcut(self.rates <= _LARGE_RATE, by_product, by_difference, self.rates)
+        return (table + (stirling_of_count(counts) + support).sum(0)).T
 
-    def statistics(
-        self, x: Observations, weights: Table, inputs: Inputs = None
-    ) -> tuple[ByFeature, ByFeature]:
-        counts, present, _ = read_counts(x)
-        return einsum("nk,nd->kd", weights, counts), einsum("nk,nd->kd", weights, present)
+    def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> list[ByFeature]:
+        return weighted_sums(weights, *read_counts(x)[:2])
 
-    def update(self, statistics: tuple[ByFeature, ByFeature], rules: Rules) -> Self:
+    def update(self, statistics: list[ByFeature], rules: Rules) -> Self:
         events, size = (part + pseudo_counts(self.rates, rules) for part in statistics)
         moves = (size > NEGLIGIBLE) & (self.rates > 0)
         return replace(self, rates=jnp.where(moves, safe_divide(events, size), self.rates))

@@ -20,19 +20,33 @@ def polynomial(x: Array, coefficients: Any) -> Array:
     return total
 
 
+def _stirling_series(x: Array, terms: int) -> Array:
+    inverse = 1 / x
+    return -0.5 * jnp.log(math.tau * x) - inverse * polynomial(inverse**2, _STIRLING_SERIES[:terms])
+
+
 def stirling(x: Array) -> Array:
-    """`x log x - x - log x!` for x >= 0: the log-probability of x under a Poisson of rate x.
+    """`x log x - x - log x!` for x > 0: the log-probability of x under a Poisson of rate x.
 
     Small arguments are first moved up to where Stirling's series holds.
     """
     small = x < _STIRLING_FROM
-    low = jnp.where(small & (x > 0), x, 1)
+    low = jnp.where(small, x, 1)
     z = jnp.where(small, low + _STIRLING_FROM, x)
     top = low + _STIRLING_FROM
     factors = math.prod(low + step for step in range(1, _STIRLING_FROM + 1)) / top**_STIRLING_FROM
     moved = low * jnp.log(low / top) + _STIRLING_FROM + jnp.log(factors)
-    series = -0.5 * jnp.log(math.tau * z) - polynomial((1 / z) ** 2, _STIRLING_SERIES) / z
-    return jnp.where(x == 0, 0, series + jnp.where(small, moved, 0))
+    return _stirling_series(z, len(_STIRLING_SERIES)) + jnp.where(small, moved, 0)
+
+
+def stirling_of_count(counts: Array) -> Array:
+    """`stirling` of whole numbers, for one logarithm: the smallest few are simply listed."""
+    listed, terms = (3, 3) if counts.dtype.itemsize <= 4 else (12, 6)
+    values = _stirling_series(jnp.maximum(counts, listed), terms)
+    for count in range(listed):
+        exact = math.log(count**count / math.factorial(count)) - count
+        values = jnp.where(counts == count, exact, values)
+    return values
 
 
 def deviance(x: Array, rate: Array) -> Array:

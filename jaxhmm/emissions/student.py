@@ -1,5 +1,7 @@
 """Student's t emissions: Gaussians with heavy tails."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -16,6 +18,7 @@ from ..rules import Rules
 from ..strategy import shortcut
 from .base import Emission, Inputs, Observations, Table
 from .gaussian import CovarianceType, Gaussian
+from .independent import combine
 from .moments import Moments
 from .special import deviance, find_root, gamma_height, slope
 
@@ -75,41 +78,50 @@ class StudentT(Emission):
         means, scales = self._gaussian(self.means).constraints().values()
         return {"means": means, "squared_scales": scales, "dof": Positive()}
 
-    def _distances(self, x: Observations) -> tuple[Table, Table]:
-        """The squared Mahalanobis distances, and the Gaussian's log-density at its mean."""
-        centred, gaps = self._gaussian(jnp.zeros_like(self.means)), _gaps(x)
+    def _distances(self, x: Observations) -> tuple[Array, Array]:
+        """Squared Mahalanobis distances, and the Gaussian's log-density at its mean, `(K, N)`."""
+        centred = self._gaussian(jnp.zeros_like(self.means))
         peaks = shortcut(
             ~jnp.isnan(x),
-            lambda: jnp.repeat(centred.log_density(jnp.zeros_like(x[:1])), len(x), 0),
-            lambda: centred.log_density(gaps),
+            lambda: jnp.repeat(centred.log_density(jnp.zeros_like(x[:1])).T, len(x), 1),
+            lambda: centred.log_density(_gaps(x)).T,
         )
-        distances = 2 * (peaks - self._gaussian(self.means).log_density(x))
+        distances = 2 * (peaks - self._gaussian(self.means).log_density(x).T)
         return jnp.where(distances < 0, 0, distances), peaks
 
-    def _posterior_shapes(self, x: Observations) -> tuple[Array, Int[Array, " observations"]]:
-        """The gamma variable's shape for each number of present features, and each row's number."""
-        sizes = jnp.arange(x.shape[1] + 1, dtype=self.dof.dtype)[:, None]
-        return (self.dof + sizes) / 2, (~jnp.isnan(x)).sum(1)
+    def _of_shapes(
+        self, function: Callable[[Array], Array], x: Observations
+    ) -> tuple[Array, Array]:
+        """The gamma variable's posterior shapes `(K, N)`, and a costly `function` of them.
+
+        They depend only on how many features are present, so there are few different ones.
+        """
+        sizes, possible = (~jnp.isnan(x.T)).sum(0), np.arange(x.shape[1] + 1, dtype=x.dtype)
+        values = function((self.dof[:, None] + possible) / 2)
+        picked = combine([values], [(possible[:, None] == sizes).astype(x.dtype)])
+        return (self.dof[:, None] + sizes) / 2, picked
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        (distances, peaks), (shapes, sizes) = self._distances(x), self._posterior_shapes(x)
-        heights = gamma_height(shapes)
-        constants = deviance(shapes, shapes[0]) + heights[0] - heights
-        return peaks + constants[sizes] - shapes[sizes] * jnp.log1p(distances / self.dof)
+        def normaliser(shapes: Array) -> Array:
+            heights = gamma_height(shapes)
+            return deviance(shapes, shapes[:, :1]) + heights[:, :1] - heights
+
+        (distances, peaks), (shapes, constants) = self._distances(x), self._of_shapes(normaliser, x)
+        return (peaks + constants - shapes * jnp.log1p(distances / self.dof[:, None])).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
         """Moments weighted by the gamma variable, the rest of the scatter, and its deviance."""
-        shapes, sizes = self._posterior_shapes(x)
-        precisions = 2 * shapes[sizes] / (self.dof + self._distances(x)[0])
+        shapes, slopes = self._of_shapes(functools.partial(slope, gamma_height), x)
+        precisions = 2 * shapes / (self.dof[:, None] + self._distances(x)[0])
         precisions = jnp.maximum(precisions, jnp.finfo(precisions.dtype).tiny)
-        spread = deviance(jnp.ones_like(self.dof), precisions) + slope(gamma_height, shapes)[sizes]
+        spread = deviance(jnp.ones((), precisions.dtype), precisions) + slopes
         # The uncertainty about a missing feature counts in full, whatever the row's precision.
-        centred = self._gaussian(jnp.zeros_like(self.means))
+        centred, scaled = self._gaussian(jnp.zeros_like(self.means)), weights.T * precisions
         return (
-            self._gaussian(self.means).statistics(x, weights * precisions),
-            centred.statistics(_gaps(x), weights * (1 - precisions)),
-            weights.sum(0),
-            (weights * spread).sum(0),
+            self._gaussian(self.means).statistics(x, scaled.T),
+            centred.statistics(_gaps(x), (weights.T - scaled).T),
+            weights.T.sum(1),
+            (weights.T * spread).sum(1),
         )
 
     def update(self, statistics: tuple, rules: Rules) -> Self:

@@ -14,19 +14,25 @@ from ..constraints import Constraint, Positive, Real
 from ..numerics import NEGLIGIBLE, safe_divide
 from ..parameters import replace
 from ..rules import Rules
+from ..strategy import shortcut
 from .base import Emission, Inputs, Observations, Table
 from .independent import (
     ByFeature,
+    Columns,
     as_columns,
     check_columns,
     column_means,
+    combine,
     for_each_state,
     sum_features,
     sum_observations,
+    weighted_sums,
 )
 from .special import find_root, polynomial, slope
 
 _LEAST_CONCENTRATION = 1e-6
+# Beyond this concentration, products with sines and cosines cancel too much for float32.
+_SHARP = 128
 
 
 class VonMises(Emission):
@@ -61,20 +67,37 @@ class VonMises(Emission):
         return f"the angle {beyond[0]:g}, but VonMises takes radians from -2π to 2π"
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        def of_feature(x: Array, mean: Array, concentration: Array, height: Array) -> Array:
-            return height - 2 * concentration * _half_turn(x, mean)[0] ** 2
-
         heights = _height(self.concentrations)
-        return sum_features(of_feature, x, self.means, self.concentrations, heights)
+
+        def by_product(sizes: Array) -> Array:
+            parts = [heights - sizes, sizes * jnp.sin(self.means), sizes * jnp.cos(self.means)]
+            return combine(parts, _terms(x))
+
+        def of_feature(x: Array, mean: Array, concentration: Array, height: Array) -> Array:
+            return height - 2 * concentration * jnp.sin((x - mean) / 2) ** 2
+
+        def by_difference() -> Array:
+            return sum_features(of_feature, x, self.means, self.concentrations, heights).T
+
+        broad = self.concentrations <= _SHARP
+        return shortcut(broad, by_product, by_difference, self.concentrations).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
         """Sums of 1, and of the sine and of one minus the cosine of the turn from the mean."""
 
-        def terms(x: Array, mean: Array) -> tuple[Array, Array]:
-            sine, cosine = _half_turn(x, mean)
-            return 2 * sine * cosine, 2 * sine**2
+        def by_product() -> tuple:
+            count, sines, cosines = weighted_sums(weights, *_terms(x))
+            # Rounding must not pass for a state with no spread.
+            spread = count - cosines + 8 * jnp.finfo(count.dtype).eps * count
+            return _turned((count, sines, spread), self.means)
 
-        return sum_observations(terms, x, weights, self.means)
+        def of_feature(x: Array, mean: Array) -> tuple[Array, Array]:
+            return jnp.sin(x - mean), 2 * jnp.sin((x - mean) / 2) ** 2
+
+        def by_difference() -> tuple:
+            return sum_observations(of_feature, x, weights, self.means)
+
+        return shortcut(self.concentrations <= _SHARP, by_product, by_difference)
 
     def update(self, statistics: tuple, rules: Rules) -> Self:
         count, *sums = statistics
@@ -103,10 +126,7 @@ class VonMises(Emission):
         return replace(self, concentrations=jnp.minimum(self.concentrations, 1 / floor))
 
     def rebase(self, statistics: tuple, updated: Self) -> tuple:
-        (count, sines, spread), turn = statistics, updated.means - self.means
-        cosines = count - spread
-        spread += 2 * cosines * jnp.sin(turn / 2) ** 2 - sines * jnp.sin(turn)
-        return count, sines * jnp.cos(turn) - cosines * jnp.sin(turn), spread
+        return _turned(statistics, updated.means - self.means)
 
     def mean(self, inputs: Array | None = None) -> ByFeature:
         """The mean directions. Averaging them over states ignores that angles wrap."""
@@ -133,10 +153,19 @@ class VonMises(Emission):
         return _wrap(self.means[states] + turns)
 
 
-def _half_turn(x: Array, mean: Array) -> tuple[Array, Array]:
-    """The sine and cosine of half of `x - mean`, with no trigonometry on the whole table."""
-    sine, cosine, mean_sine, mean_cosine = (f(v / 2) for v in (x, mean) for f in (jnp.sin, jnp.cos))
-    return sine * mean_cosine - cosine * mean_sine, cosine * mean_cosine + sine * mean_sine
+def _terms(x: Observations) -> list[Columns]:
+    """One, the sine and the cosine; all zero where x is missing."""
+    angles = jnp.where(jnp.isnan(x), 0, x).T
+    terms = jnp.ones_like(angles), jnp.sin(angles), jnp.cos(angles)
+    return [jnp.where(jnp.isnan(x.T), 0, term) for term in terms]
+
+
+def _turned(statistics: tuple, turn: Array) -> tuple:
+    """The same sums about a direction that is further round by `turn`."""
+    count, sines, spread = statistics
+    cosines = count - spread
+    spread += 2 * cosines * jnp.sin(turn / 2) ** 2 - sines * jnp.sin(turn)
+    return count, sines * jnp.cos(turn) - cosines * jnp.sin(turn), spread
 
 
 def _height(concentration: Array) -> Array:

@@ -99,8 +99,7 @@ class Start:
             or (self.rows.states is not None and self.rows.states.min() >= 0)
         ):
             return first
-        candidates = [first, *itertools.islice(models, tries - 1)]
-        return most_promising(candidates, Dataset(self.examples, 1))
+        return most_promising(itertools.chain([first], models), tries, Dataset(self.examples, 1))
 
     def dense_chain(self, labels: np.ndarray, count: int) -> MarkovChain:
         """A chain with the moves seen in `labels`, blended with enough others to stay open."""

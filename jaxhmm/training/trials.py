@@ -1,8 +1,9 @@
 """Choosing where to start: candidates race by EM on a sample, and the laggards drop out."""
 
+import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -12,15 +13,18 @@ from ..data.dataset import Dataset
 from ..data.workers import Workers
 from ..models.base import Model
 from ..parameters import replace
-from ..rules import Prior, Rules
+from ..rules import Rules
 from .driver import Batches, train
 from .setup import make_rules, promote
 from .steps import Scheme
 
 M = TypeVar("M", bound=Model)
 
-# In each round: the share of the candidates that take part, and their further iterations.
-_ROUNDS = (1, 8), (1 / 3, 16), (1 / 6, 32)
+# The iterations that all candidates get; then the share that go on, and their further iterations.
+_FIRST_ROUND = 8
+_LATER_ROUNDS = (1 / 3, 16), (1 / 6, 32)
+# Once this many candidates share the lead, the problem is an easy one, and no more are made.
+_AGREEMENT = 4
 # Candidates whose scores differ by less, for each observation, are taken to be on the same hill.
 _TOLERANCE = 2e-5
 # A state that shrinks onto values tied by rounding gains up to about this many nats for each.
@@ -28,14 +32,20 @@ _TOLERANCE = 2e-5
 _PENALTY = 2.5
 
 
-def most_promising(candidates: Sequence[M], sample: Dataset) -> M:
-    """The candidate that short runs of EM take furthest, as they leave it.
+class _Runner(NamedTuple):
+    score: float
+    start: Any
+    reached: Any
 
-    A faint prior keeps every probability above zero for the data beyond the sample. The runs are
-    those of `fit`, so where the sample is all the data, they share its compiled code.
+
+def most_promising(candidates: Iterator[M], count: int, sample: Dataset) -> M:
+    """The one of `count` candidates that short runs of EM take furthest, as it started.
+
+    The runs are those of `fit`, so where the sample is all the data, they share its compiled code.
     """
-    first, workers = promote(candidates[0], sample), Workers()
-    rules = make_rules(first, sample, Prior(1.0, 0.1, counts=1e-3), (), None)
+    plain = next(candidates)
+    first, workers = promote(plain, sample), Workers()
+    rules = make_rules(first, sample, None, (), None)
     plan = plan_chunks(sample.shapes(), first.footprint, workers)
     batches = Batches(Scheme(), [sample], [plan], workers)
     threshold = np.asarray(_TOLERANCE * sample.total_sites(), jax.tree.leaves(first)[0].dtype)
@@ -44,18 +54,25 @@ def most_promising(candidates: Sequence[M], sample: Dataset) -> M:
         model, history, _ = train(model, batches, rules, threshold / 4, steps, lambda _: None)
         return float(history[-1]), model
 
-    def judged(model: M, steps: int) -> tuple[float, M]:
+    def race(start: M, model: M, steps: int) -> _Runner:
         """Doubling the floor costs about log(2) / 2 for each value that rests on it."""
         score, model = run(model, rules, steps)
         raised = run(model, replace(rules, floor=2 * rules.floor), 2)[0]
-        return score - _PENALTY * max(score - raised, 0) / (math.log(2) / 2), model
+        return _Runner(score - _PENALTY * max(score - raised, 0) / (math.log(2) / 2), start, model)
 
-    field = [promote(candidate, sample) for candidate in candidates]
-    for share, steps in _ROUNDS:
-        entrants = field[: math.ceil(share * len(candidates))]
-        results = sorted((judged(model, steps) for model in entrants), key=lambda pair: -pair[0])
-        gaps = -np.diff([np.inf, *(score for score, _ in results)])
-        field = [model for (_, model), gap in zip(results, gaps, strict=True) if gap > threshold]
-        if len(field) == 1:
+    def distinct(field: list[_Runner]) -> list[_Runner]:
+        field = sorted(field, key=lambda runner: -runner.score)
+        gaps = -np.diff([np.inf, *(runner.score for runner in field)])
+        return [runner for runner, gap in zip(field, gaps, strict=True) if gap > threshold]
+
+    field = []
+    for start in itertools.islice(itertools.chain([plain], candidates), count):
+        field.append(race(start, promote(start, sample), _FIRST_ROUND))
+        scores = np.array([runner.score for runner in field])
+        if (scores >= scores.max() - threshold).sum() >= _AGREEMENT:
             break
-    return field[0]
+    for share, steps in _LATER_ROUNDS:
+        field = distinct(field)[: math.ceil(share * count)]
+        if len(field) > 1:
+            field = [race(runner.start, runner.reached, steps) for runner in field]
+    return distinct(field)[0].start

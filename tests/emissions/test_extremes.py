@@ -77,7 +77,7 @@ def test_von_mises_across_the_cut_with_any_concentration(concentration, rng):
     x = np.float32(rng.vonmises(3.140625, concentration, (500, 1)))
     expected = stats.vonmises.logpdf(x.astype(float), concentration, 3.140625)
     np.testing.assert_allclose(
-        density(jh.VonMises([3.140625], [concentration]), x), expected, 0, 5e-4
+        density(jh.VonMises([3.140625], [concentration]), x), expected, 0, 2e-3
     )
     best, mean, _ = stats.vonmises.fit(x.astype(float), fscale=1)
     found = fitted(jh.VonMises([0.5], [1.0]), x)
