@@ -57,3 +57,4 @@ from . import plot as plot
 from .adapters.hmmlearn import from_hmmlearn as from_hmmlearn
 from .adapters.hmmlearn import to_hmmlearn as to_hmmlearn
 from .images.features import Features as Features
+from .chain.base import Chain as Chain

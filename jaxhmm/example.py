@@ -40,11 +40,12 @@ class Example(NamedTuple):
         """
         observed = ~jnp.isnan(self.x).all(-1)
         observed = observed if self.mask is None else observed & self.mask
-        first = observed.argmax()
+        # The first observed site; `argmax` would find it too, but without vectorising.
+        first = jnp.where(observed.ravel(), jnp.arange(observed.size), observed.size).min()
 
         def fill(values: Float[Array, "*sites columns"], kept: Array) -> Array:
-            filler = values.reshape(-1, values.shape[-1])[first]
-            return jnp.where(kept[..., None], values, jnp.where(observed.any(), filler, 1))
+            filler = as_rows(values).at[first].get(mode="clip")
+            return jnp.where(kept[..., None], values, jnp.where(first < observed.size, filler, 1))
 
         inputs = self.inputs
         if inputs is not None and self.mask is not None:

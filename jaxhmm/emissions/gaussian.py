@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Positive, PositiveDefinite, Real
+from ..example import as_rows
 from ..numerics import NEGLIGIBLE, as_float, einsum, safe_divide
 from ..parameters import replace
 from ..rules import Rules
@@ -102,8 +103,11 @@ class Gaussian(Emission):
         return Correlated(self.means, jnp.repeat(matrices, states // len(matrices), 0))
 
     def _deviations(self) -> Float[Array, "states features"]:
-        spreads = self._by_state()[1]
-        return jnp.sqrt(jnp.diagonal(spreads, axis1=1, axis2=2) if self.correlated else spreads)
+        """Each state's standard deviations; for a stack of models, all their states in turn."""
+        means, variances = as_rows(self.means), self.covariances
+        variances = jnp.diagonal(variances, axis1=-2, axis2=-1) if self.correlated else variances
+        rows = as_rows(variances[..., None] if self.covariance_type == "spherical" else variances)
+        return jnp.broadcast_to(jnp.sqrt(rows).repeat(len(means) // len(rows), 0), means.shape)
 
     def expand(self, x: Observations) -> Expansion:
         return self._by_state().expand(x)

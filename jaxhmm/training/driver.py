@@ -15,12 +15,9 @@ from ..example import Example
 from ..inference import check_numbers
 from ..models.base import Model
 from ..rules import Rules
-from ..strategy import Optimist
+from ..strategy import Optimist, on_cpu
 from . import steps
 from .steps import Run, Scheme, Totals
-
-# Padded batches beyond this many bytes are made again for each iteration rather than kept.
-_KEPT_BYTES = 2**28
 
 
 class Batches:
@@ -40,7 +37,8 @@ class Batches:
         self._datasets, self._chunks = datasets, list(zip(*plans, strict=True))
         self._kept: dict[int, Example] = {}
         self._warm: dict[int, PyTree] = {}
-        self._room = _KEPT_BYTES
+        # Padded batches beyond this many bytes are made again for each iteration, not kept.
+        self._room = 2**26 if on_cpu() else 2**31
         self._optimist = Optimist(lambda result: result[0].score)
         self._starter = Optimist(
             lambda warm: [np.sum(leaf) for leaf in jax.device_get(jax.tree.leaves(warm))]

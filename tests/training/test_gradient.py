@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm as jh
 from tests import problems
+from tests.oracles import hmmlearn_twin
 
 RNG = np.random.default_rng(0)
 BANDED = jh.HMM(
@@ -26,6 +27,29 @@ def test_unconstrained_parameters_rebuild_the_model():
         "emission.covariances",
     }
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), REBUILD(FREE), BANDED)
+
+
+@pytest.mark.parametrize(
+    ("kind", "covariances"), [("spherical", [4, 4, 4]), ("tied", 4 * np.eye(2))]
+)
+def test_a_stacks_means_move_in_standard_deviations(kind, covariances):
+    free, rebuild = jh.unconstrain(jh.stack([jh.Gaussian(np.zeros((3, 2)), covariances, kind)] * 2))
+    assert_allclose(rebuild({**free, "means": free["means"] + 1}).means, np.full((2, 3, 2), 2))
+
+
+def test_the_hessian_of_a_padded_score_matches_differences_of_hmmlearn():
+    model = problems.hmm()
+    x = problems.simulate(model, 12)
+    padded, mask = np.pad(x, [(0, 4), (0, 0)], constant_values=np.nan), np.arange(16) < 12
+
+    def moved(shift):
+        return jh.HMM(
+            model.chain, jh.Gaussian(model.emission.means + shift, model.emission.covariances)
+        )
+
+    scores = [hmmlearn_twin(moved(shift)).score(x) for shift in (-1 / 64, 0, 1 / 64)]
+    hessian = jax.jit(jax.hessian(lambda shift: moved(shift).score(padded, mask)))(0.0)
+    assert hessian == pytest.approx(np.diff(scores, 2)[0] * 64**2, rel=2e-3)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
