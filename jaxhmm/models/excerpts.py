@@ -27,7 +27,7 @@ def excerpt(dataset: Dataset, sites: int, whole: bool) -> list[Example]:
     def piece(index: int) -> Example:
         example, begin = examples[owners[index]], (index - firsts[owners[index]]) * width
         parts = (None if part is None else part[begin : begin + width] for part in example[:4])
-        return Example(*parts, example.weight)
+        return Example(*parts)._replace(weight=example.weight)
 
     wanted = max(sites * len(owners) // sum(example.x[..., 0].size for example in examples), 1)
     chosen = set(((np.arange(wanted) + 0.5) * len(owners) / wanted).astype(int).tolist())

@@ -99,7 +99,9 @@ class Start:
             or (self.rows.states is not None and self.rows.states.min() >= 0)
         ):
             return first
-        return most_promising(itertools.chain([first], models), tries, Dataset(self.examples, 1))
+        return most_promising(
+            itertools.chain([first], models), int(tries), Dataset(self.examples, 1)
+        )
 
     def dense_chain(self, labels: np.ndarray, count: int) -> MarkovChain:
         """A chain with the moves seen in `labels`, blended with enough others to stay open."""

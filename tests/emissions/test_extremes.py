@@ -76,6 +76,7 @@ def test_gamma_with_any_shape_and_scale(shape, rate, rng):
 def test_von_mises_across_the_cut_with_any_concentration(concentration, rng):
     x = np.float32(rng.vonmises(3.140625, concentration, (500, 1)))
     expected = stats.vonmises.logpdf(x.astype(float), concentration, 3.140625)
+    # One unit in the last place of an angle moves the sharpest log-density by about 1e-3.
     np.testing.assert_allclose(
         density(jh.VonMises([3.140625], [concentration]), x), expected, 0, 2e-3
     )
