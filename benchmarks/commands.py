@@ -5,6 +5,7 @@ python -m benchmarks.commands DATA, where DATA holds the folders `orl` and `wald
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -27,18 +28,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", default=os.environ.get("JAXHMM_DATA"))
     data = parser.parse_args().data or parser.error("give DATA, or set JAXHMM_DATA")
-    faces, scene = data / "orl", min((data / "waldo").rglob("*.jpg"))
+    scene = data / "waldo" / "1.jpg"
     with tempfile.TemporaryDirectory() as name, Image.open(scene) as picture:
         folder = Path(name)
-        saved, example = folder / "faces.npz", folder / "example.png"
-        picture.crop((300, 300, 324, 338)).save(example)
+        faces, saved, example = folder / "faces", folder / "faces.npz", folder / "example.png"
+        for person in range(1, 11):
+            shutil.copytree(data / "orl" / f"s{person}", faces / f"s{person}")
+        picture.crop((706, 513, 743, 562)).save(example)
         cases = [
             ("", ["--help"]),
-            ("ORL: 40 people, 400 pictures", ["train", faces, "-o", saved]),
-            ("one picture, 40 people", ["identify", saved, min(faces.rglob("*.pgm"))]),
-            ("ORL: 200 pictures to train, 200 to test", ["evaluate", faces]),
+            ("ORL: 10 people, 100 pictures", ["train", faces, "-o", saved]),
+            ("one picture, 10 people", ["identify", saved, min(faces.rglob("*.pgm"))]),
+            ("ORL: 50 pictures to train, 50 to test", ["evaluate", faces]),
             (
-                f"24 x 38 in {picture.width} x {picture.height}, nine scales",
+                f"37 x 49 in {picture.width} x {picture.height}, nine scales",
                 ["find", example, scene],
             ),
         ]

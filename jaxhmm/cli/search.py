@@ -1,6 +1,7 @@
 """The command `find`, which returns its exit status."""
 
 import dataclasses
+import io
 import math
 from pathlib import Path
 from typing import Annotated, Any
@@ -33,7 +34,9 @@ def find(
     ] = None,
     threshold: Annotated[
         float | None,
-        typer.Option(metavar="SCORE", help="List all places that score this; a copy scores 1."),
+        typer.Option(
+            metavar="SCORE", help="List all places that score this; a copy scores about 1."
+        ),
     ] = None,
     scales: Annotated[
         list[float] | None,
@@ -82,9 +85,11 @@ def _plan_outputs(output: str, example: str, scenes: list[str]) -> dict[str, str
 def _picture_format(path: str) -> str:
     from PIL import Image
 
-    kind = Image.registered_extensions().get(Path(path).suffix.lower())
-    if kind not in Image.SAVE:
-        raise ValueError(f"{path} does not end in a picture format, such as .png or .jpg.")
+    try:
+        kind = Image.registered_extensions()[Path(path).suffix.lower()]
+        Image.new("RGB", (1, 1)).save(io.BytesIO(), kind)
+    except (KeyError, OSError, ValueError):
+        raise ValueError(f"{path} must end in a picture format, such as .png or .jpg.") from None
     return kind
 
 
@@ -95,9 +100,9 @@ def _save_marked(path: str, pixels: Any, detections: "list[jh.Detection]") -> No
     from ..files.atomic import atomic_file
 
     picture = Image.fromarray((pixels * 255).round().astype("uint8")).convert("RGB")
-    draw, pen = ImageDraw.Draw(picture), max(round(max(picture.size) / 600), 1)
+    draw, pen = ImageDraw.Draw(picture), max(round(max(picture.size) / 400), 1)
     for rank, detection in reversed([*enumerate(detections, 1)]):
-        colour = "lime" if rank == 1 else "yellow"
+        colour = "lime" if rank == 1 else "magenta"
         left, top, right, bottom = detection.box
         for ink, reach, width in (("black", 4 * pen, 4 * pen), (colour, 3 * pen, 2 * pen)):
             box = (left - reach, top - reach, right - 1 + reach, bottom - 1 + reach)

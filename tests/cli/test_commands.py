@@ -139,6 +139,7 @@ def test_find_marks_each_scene_and_names_those_it_cannot_search(run):
         ("find example.png scene.png -o example.png", "would overwrite an input"),
         ("find example.png scene.png scene-1.png -o scene.png", "would overwrite an input"),
         ("find example.png scene.png -o marked", "picture format"),
+        ("find example.png scene.png -o marked.xbm", "picture format"),
         ("find example.png scene.png --scale 0", "positive"),
         ("find example.png scene.png --top 0", "--top"),
     ],

@@ -126,8 +126,8 @@ def test_a_name_can_be_taken_over_only_by_the_same_definition():
     def define():
         return jh.register(type("Counts", (jh.Poisson,), {}))
 
-    assert define() is not (latest := define())
-    assert registry.KINDS["Counts"] is latest
+    first, latest = define(), define()
+    assert registry.KINDS["Counts"] is latest is not first
     with pytest.raises(ValueError, match="'Gaussian' is taken"):
         jh.register(latest, "Gaussian")
     with pytest.raises(TypeError, match="Expected a class"):
