@@ -1,5 +1,6 @@
 """First calls, each in a new process, and the memory of the paper's largest setting."""
 
+import functools
 import os
 import resource
 import subprocess
@@ -40,9 +41,9 @@ def first_fit(library: str, row: int) -> list[float]:
     _ = jh.fit  # Import it now.
     if library == "dynamax":
         twin, params, properties = peers.dynamax_model(model)
-        call = lambda: twin.fit_em(
-            params, properties, data, num_iters=peers.ITERATIONS, verbose=False
-        )  # noqa: E731
+        call = functools.partial(
+            twin.fit_em, params, properties, data, num_iters=peers.ITERATIONS, verbose=False
+        )
     start = time.perf_counter()
     jax.block_until_ready(call())
     return [time.perf_counter() - start]

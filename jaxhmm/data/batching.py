@@ -124,13 +124,17 @@ def fitting(footprint: int, sites: Shape) -> int:
 
 
 def _chunk_size(count: int, sites: Shape, footprint: int, hands: int, is_small: bool) -> int:
-    """A size that shares a bucket evenly between as few chunks as keep the `hands` busy."""
-    chunks = -(-count // (fitting(footprint, sites) * hands)) * hands
-    size = -(-count // chunks)
-    if size <= 8 and (len(sites) > 1 or not is_small):
-        return size
-    size = _round_up(size, 1 if is_small or size <= 16 else 2 if size <= 32 else 4)
-    return size + 8 * (size > 64 and size % 32 == 0)  # Off the powers of two again.
+    """The size at which `hands` working side by side get through a bucket soonest."""
+    most = fitting(footprint, sites)
+    if is_small and (len(sites) == 1 or count > 8):
+        return min(_round_up(-(-count // hands), 1), most)
+    # Whole vectors, an odd number of them if many; a step costs some 200 elements however narrow.
+    sizes = [*range(1, 8), *range(8, 72, 8)]
+    while sizes[-1] < min(most, count):
+        sizes.append(8 * (_round_up(sizes[-1] // 8 + 1, 4) | 1))
+    overhead = 200 * (sum(sites) + 100) / footprint
+    allowed = (size for size in sizes if size <= most)
+    return min(allowed, key=lambda size: -(-count // (size * hands)) * (size + overhead))
 
 
 def pad_chunk(examples: Examples, chunk: Chunk) -> Example:

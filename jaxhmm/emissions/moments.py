@@ -145,9 +145,12 @@ class Correlated(NamedTuple):
         return Expansion(terms, coefficients, _is_accurate(cancellation, x), statistics)
 
     def log_density(self, x: Observations) -> Table:
+        columns = x.T  # Laid out once, so that each state's work runs along the observations.
+
         def complete(mean: Array, whitener: Array, log_determinant: Array) -> Array:
-            white = einsum("ij,jn->in", whitener, (x - mean).T)
-            return -0.5 * ((white**2).sum(0) + log_determinant + len(mean) * LOG_TAU)
+            squares = einsum("ij,jn->in", whitener, columns - mean[:, None]) ** 2
+            distances = sum(squares) if len(mean) <= 32 else squares.sum(0)
+            return -0.5 * (distances + log_determinant + len(mean) * LOG_TAU)
 
         def partial(mean: Array, covariance: Array) -> Array:
             present, difference = residuals(x, mean)
@@ -164,11 +167,15 @@ class Correlated(NamedTuple):
         ).T
 
     def statistics(self, x: Observations, weights: Table) -> Moments:
-        def sums(difference: Array, weights: Array) -> Moments:
-            weighted = difference.T * weights
-            return Moments(
-                weights.sum()[None], weighted.sum(1), einsum("in,nj->ij", weighted, difference)
-            )
+        columns = pad_axis(x.T, x.shape[1] + 1, fill=1)
+
+        def sums(differences: Array, weights: Array) -> Moments:
+            """With a last row of ones, one product holds all three sums."""
+            every = einsum("in,jn->ij", differences * weights, differences)
+            return Moments(every[-1, -1:], every[-1, :-1], every[:-1, :-1])
+
+        def complete(mean: Array, weights: Array) -> Moments:
+            return sums(columns - pad_axis(mean, len(columns))[:, None], weights)
 
         def partial(mean: Array, covariance: Array, weights: Array) -> Moments:
             """Missing features enter by their mean and covariance given the present ones."""
@@ -178,16 +185,18 @@ class Correlated(NamedTuple):
             expected = einsum("nik,nij,nj->nk", gains, whiteners, difference)
             spread = covariance - einsum("nij,nik->njk", gains, gains)
             spread = einsum("n,nij->ij", weights, spread * outer(~present, ~present))
-            count, first, second = sums(jnp.where(present, difference, expected), weights)
+            count, first, second = sums(
+                pad_axis(jnp.where(present, difference, expected).T, len(columns), fill=1), weights
+            )
             return Moments(count, first, second + spread)
 
         return shortcut(
             ~jnp.isnan(x).any(),
-            lambda: lax.map(lambda state: sums(x - state[0], state[1]), (self.means, weights.T)),
+            lambda: lax.map(lambda state: complete(*state), (self.means, weights.T)),
             lambda: lax.map(lambda state: partial(*state), (*self, weights.T)),
         )
 
     def expansion_pays(self, for_statistics: bool) -> bool:
-        """The expansion writes D² terms an observation, and the differences K x D."""
+        """Writing the D² terms of an observation pays only if many states then share them."""
         states, size = self.means.shape
-        return size <= 2 * states
+        return states >= 2 * size
