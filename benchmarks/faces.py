@@ -63,10 +63,9 @@ def splits(data: Path) -> None:
 
 
 def few(data: Path) -> None:
-    print_comparison_head("training pictures")
-    for name, tested_from in SETS.items():
-        for count in (1, 2, 3):
-            compare(f"{name}, {count}", *read_faces(data / name).split(count, tested_from))
+    print_comparison_head("ORL, training pictures")
+    for count in (1, 2, 3):
+        compare(str(count), *read_faces(data / "orl").split(count, 5))
 
 
 def variations(data: Path) -> None:

@@ -51,7 +51,7 @@ def read_faces(folder: Path, size: tuple[int, int] | None = None) -> Faces:
 
 
 def _moved(picture: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Resample, edges repeated. `move` maps `(H, W, 2)` offsets from the centre to their sources."""
+    """Resample, edges repeated. `move` maps `(H, W, 2)` offsets from the centre to sources."""
     centre = (np.array(picture.shape) - 1) / 2
     sources = move(np.moveaxis(np.indices(picture.shape), 0, 2) - centre) + centre
     return ndimage.map_coordinates(picture, np.moveaxis(sources, 2, 0), order=1, mode="nearest")
@@ -131,7 +131,7 @@ def lbph(train: Faces, test: Faces) -> np.ndarray:
 
 
 def equal_error_rate(genuine: np.ndarray, others: np.ndarray) -> float:
-    """The least rate that one threshold keeps both false rejections and false acceptances within."""
+    """The least rate within which one threshold keeps both kinds of error."""
     genuine, others = np.sort(genuine), np.sort(others)
     accepted = 1 - others.searchsorted(genuine) / len(others)
     return float(np.maximum(np.arange(len(genuine)) / len(genuine), accepted).min())

@@ -133,7 +133,7 @@ def alignments(study: Study) -> None:
 
 
 def schedules(study: Study) -> None:
-    """Annealing and the separable start, in training and in scoring, beside as many plain sweeps."""
+    """Annealing and the separable start, in training and scoring, beside plain sweeps."""
     print_head("16 x 16 extended, DCT, turned", "bound a site", "accuracy")
     for options in [{}, {"separable_start": True}, {"sweeps": 6}, {"annealing": 3}]:
         scores = study.scores("turned", "DCT", "extended", 16, **options)

@@ -14,25 +14,30 @@ class Calibration(eqx.Module):
 
     Attributes:
         sharpness: What margins are multiplied by in the softmax over classes.
-        slope: With `intercept`, turns a margin into the log-likelihood ratio of "this class"
-            against "some other".
+        claim: The slope and intercept that turn a margin into the log-likelihood ratio of "this
+            class" against "some other".
+        known: The same for the best margin, and "a known class" against "a stranger".
     """
 
     sharpness: float
-    slope: float
-    intercept: float
+    claim: tuple[float, float]
+    known: tuple[float, float]
 
     def probabilities(self, margins: Margins) -> Margins:
         """Each class's probability, if the example is of one of them."""
         return _softmax(self.sharpness * margins)
 
     def log_ratios(self, margins: Margins) -> Margins:
-        """The evidence for each class against a stranger."""
-        return self.slope * margins + self.intercept
+        """The evidence for each class against any other."""
+        return self.claim[0] * margins + self.claim[1]
+
+    def familiarity(self, margins: Margins) -> Float[np.ndarray, " examples"]:
+        """The evidence that each example is of some known class."""
+        return self.known[0] * margins.max(1) + self.known[1]
 
 
 def fit_calibration(margins: Margins, genuine: Bool[np.ndarray, "examples classes"]) -> Calibration:
-    """Fit both maps to examples that the models were not trained on.
+    """Fit the maps to examples that the models were not trained on.
 
     Such examples often hold no error at all. Targets follow Laplace's rule of succession (as in
     Platt scaling), so that n successes are worth a probability of (n + 1) / (n + 2), not of 1.
@@ -40,9 +45,12 @@ def fit_calibration(margins: Margins, genuine: Bool[np.ndarray, "examples classe
     finite = margins[np.isfinite(margins)]
     unit = float(np.median(np.abs(finite - np.median(finite)))) or 1.0
     scaled = np.clip(np.nan_to_num(margins / unit, nan=0), -1e4, 1e4)
-    known = genuine.any(1)
-    slope, intercept = _logistic(scaled[genuine], scaled[~genuine])
-    return Calibration(_sharpness(scaled[known], genuine[known]) / unit, slope / unit, intercept)
+    # Without its own class, any example is a stranger, who gets the margin of its closest rival.
+    rivals = np.where(genuine, -1e4, scaled).max(1)[~genuine.all(1)]
+    lines = _logistic(scaled[genuine], scaled[~genuine]), _logistic(scaled[genuine], rivals)
+    claim, known = ((slope / unit, intercept) for slope, intercept in lines)
+    named = genuine.any(1)
+    return Calibration(_sharpness(scaled[named], genuine[named]) / unit, claim, known)
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
@@ -61,7 +69,7 @@ def _root(rising: Callable[[float], float], low: float, high: float) -> float:
 def _sharpness(margins: Margins, genuine: np.ndarray) -> float:
     """The likeliest factor, with the doubt that is left going to each example's closest rival."""
     doubt = 1 / (len(margins) + 2)
-    rivals = np.where(genuine, -np.inf, margins).max(1)
+    rivals = np.where(genuine, -1e4, margins).max(1)
     target = (1 - doubt) * margins[genuine] + doubt * rivals
 
     def excess(log_factor: float) -> float:

@@ -91,15 +91,18 @@ class Classifier(eqx.Module):
         return ratios[np.arange(len(dataset)), columns] > threshold
 
     def identify(
-        self, examples: Any, *, threshold: float = 0.0, **options: Any
+        self,
+        examples: Any,
+        *,
+        threshold: float = 0.0,
+        shortlist: int | None = None,
+        **annotations: Unpack[Annotations],
     ) -> list[Label | None]:
-        """As `predict`, but None for a stranger.
-
-        A name needs log-odds above `threshold`, with a stranger as likely beforehand as all the
-        known classes together.
-        """
-        ratios = self.log_ratios(examples, **options) - math.log(len(self.labels))
-        return [self.labels[row.argmax()] if row.max() > threshold else None for row in ratios]
+        """As `predict`, but None unless the log-ratio of known to stranger beats `threshold`."""
+        calibration = self._calibration()
+        margins = self._margins(self._read(examples, annotations), shortlist)
+        pairs = zip(margins.argmax(1), calibration.familiarity(margins) > threshold, strict=True)
+        return [self.labels[best] if known else None for best, known in pairs]
 
     def enrol(self, examples: Any, labels: Any, **annotations: Unpack[Annotations]) -> Self:
         """Add new classes. The others keep their models, and so their scores."""

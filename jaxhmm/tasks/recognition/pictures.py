@@ -2,14 +2,18 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
+from ...chain.markov import MarkovChain
 from ...data.dataset import Dataset, read_dataset
 from ...emissions.gaussian import Gaussian
 from ...emissions.mixture import GaussianMixture
 from ...images.features import Features
 from ...models.base import Model
 from ...models.hmm import HMM
+from ...numerics import as_float
+from ...parameters import replace
 from ...rules import Prior
 from ...training.em import fit
 from .front_end import fit_front_end, spread
@@ -21,7 +25,7 @@ _BACKGROUND_ITERATIONS, _CLASS_ITERATIONS = 4, 2
 _BACKGROUND_PICTURES = 48
 # How many pictures the background model is worth to a class.
 _MEAN_STRENGTH, _COVARIANCE_STRENGTH = 2.0, 16.0
-_STATES_A_SITE, _MOST_STATES = 0.75, 22
+_STATES_A_SITE, _MOST_STATES, _SKIP_SHARE = 0.75, 22, 0.05
 
 
 def prepare_pictures(
@@ -55,7 +59,11 @@ def prepare_pictures(
         some = spread(len(plain), _BACKGROUND_PICTURES // len(views))
         lattices = np.concatenate([view[some] for view in views])
         start = kind.from_data(lattices, num_states, **options)
-        background = fit(start, lattices, max_iter=_BACKGROUND_ITERATIONS, tol=None).model
+        start = jax.tree.map(
+            _skip_rarely, start, is_leaf=lambda node: isinstance(node, MarkovChain)
+        )
+        settings = {"max_iter": _BACKGROUND_ITERATIONS, "tol": None, "frozen": _chains(start)}
+        background = fit(start, lattices, **settings).model
         return background, align(background, np.concatenate([v[sample.positions] for v in views]))
 
     background, aligned = survey([plain] if flipped is None else [plain, flipped])
@@ -65,15 +73,32 @@ def prepare_pictures(
     is_template = isinstance(background.emission, Template)
     weights = relevance(aligned, sample).astype(np.float32) if is_template else None
     prior = _prior(background, plain[0, ..., 0].size / background.emission.num_states)
-    # How a picture is framed says little about its class, so all share the background's chains.
-    chains = tuple(part for part in background.parts if part != "emission")
-    learning = Learning(prior, _CLASS_ITERATIONS, None, chains, flipped is not None, weights)
+    chains = _chains(background)
+    mirror = flipped is not None
+    typical = plain.mean(0) if flipped is None else (plain.mean(0) + flipped.mean(0)) / 2
+    learning = Learning(prior, _CLASS_ITERATIONS, None, chains, mirror, weights, typical)
 
     def read(lattices: np.ndarray) -> Dataset:
         return read_dataset(lattices, background.ndim)
 
     mirrored = None if flipped is None else read(flipped)
     return Preparation(read(plain), mirrored, front_end, background, learning, lambda _: background)
+
+
+def _chains(model: Model) -> tuple[str, ...]:
+    """These stay as they start, since how a picture is framed says little about its class."""
+    return tuple(part for part in model.parts if part != "emission")
+
+
+def _skip_rarely(node: Any) -> Any:
+    """Skips let a subject be much smaller than its model, but cheap ones let any subject fit."""
+    if not isinstance(node, MarkovChain):
+        return node
+    moves = np.asarray(node.transition)
+    skips = np.triu(moves, 2)
+    spared = (1 - _SKIP_SHARE) * skips.sum(-1, keepdims=True)
+    steps = np.eye(moves.shape[-1], k=1, dtype=moves.dtype)
+    return replace(node, transition=as_float(moves - (1 - _SKIP_SHARE) * skips + spared * steps))
 
 
 def _extent(num_states: Any, strips: bool) -> tuple[int, int]:

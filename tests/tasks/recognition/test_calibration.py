@@ -39,3 +39,10 @@ def test_ruled_out_classes_get_no_probability():
     np.testing.assert_allclose(
         probabilities.max(1).mean(), genuine[range(400), margins.argmax(1)].mean(), atol=0.05
     )
+
+
+def test_strangers_are_told_from_the_known():
+    calibration = fit_calibration(*trials(400, 3))
+    known, strangers = trials(2000, 3)[0], trials(2000, 0)[0]
+    assert np.mean(calibration.familiarity(known) > 0) > 0.85
+    assert np.mean(calibration.familiarity(strangers) < 0) > 0.8

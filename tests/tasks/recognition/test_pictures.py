@@ -51,7 +51,7 @@ def test_verifies_claims_and_rejects_strangers(classifier):
     assert classifier.verify(pictures, names).all()
     assert not classifier.verify(pictures, np.roll(names, 4)).any()
     strangers = portraits([4, 5], 4, 2)[0]
-    found = classifier.identify([*pictures[::2], *strangers], threshold=-1)
+    found = classifier.identify([*pictures[::2], *strangers])
     assert found == [*names[::2], *[None] * 8]
 
 
