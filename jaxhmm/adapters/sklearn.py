@@ -142,8 +142,8 @@ class HMMEstimator(DensityMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, *, lengths: Any = None) -> Self:
         """Start from the data and run EM; `y` is ignored."""
+        _refuse_lengths_as_y(X, y)
         dataset = read_dataset(X, 1, lengths=lengths)
-        _refuse_lengths_as_y(y, dataset)
         start = HMM.from_data(dataset, **_options(self, "num_states", "topology"))
         result = fit(start, dataset, max_iter=self.max_iter, tol=self.tol, prior=self.prior)
         self.model_, self.history_, self.converged_ = result.model, result.history, result.converged
@@ -153,9 +153,8 @@ class HMMEstimator(DensityMixin, TransformerMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, *, lengths: Any = None) -> float:
         """The log-likelihood of all of `X`."""
         check_is_fitted(self)
-        dataset = read_dataset(X, 1, self.n_features_in_, lengths=lengths)
-        _refuse_lengths_as_y(y, dataset)
-        return float(inference.score(self.model_, dataset).sum(dtype=float))
+        _refuse_lengths_as_y(X, y)
+        return float(inference.score(self.model_, X, lengths=lengths).sum(dtype=float))
 
     def predict(self, X: Any, *, lengths: Any = None) -> Any:
         """The best state at each step."""
@@ -193,10 +192,9 @@ def _options(estimator: Any, *names: str) -> dict[str, Any]:
     return given | (estimator.options or {})
 
 
-def _refuse_lengths_as_y(y: Any, dataset: Any) -> None:
+def _refuse_lengths_as_y(X: Any, y: Any) -> None:
     """hmmlearn takes the lengths second; ignoring them as `y` would join the sequences."""
-    steps = len(dataset.examples[0].x)
-    if y is not None and len(dataset) == 1 and len(y) != steps:
+    if y is not None and len(y) != len(X):
         raise ValueError(
-            f"Got {len(y)} values as `y` for {steps} steps. If they are lengths, pass `lengths=`."
+            f"Got {len(y)} values as `y` for {len(X)} rows. If they are lengths, pass `lengths=`."
         )

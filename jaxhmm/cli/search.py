@@ -94,23 +94,8 @@ def _picture_format(path: str) -> str:
 
 
 def _save_marked(path: str, pixels: Any, detections: "list[jh.Detection]") -> None:
-    """Number the boxes by rank, and edge them in black so that they show on any background."""
-    from PIL import Image, ImageDraw
-
     from ..files.atomic import atomic_file
+    from ..images.drawing import draw_boxes
 
-    picture = Image.fromarray((pixels * 255).round().astype("uint8")).convert("RGB")
-    draw, pen = ImageDraw.Draw(picture), max(round(max(picture.size) / 400), 1)
-    for rank, detection in reversed([*enumerate(detections, 1)]):
-        colour = "lime" if rank == 1 else "magenta"
-        left, top, right, bottom = detection.box
-        for ink, reach, width in (("black", 4 * pen, 4 * pen), (colour, 3 * pen, 2 * pen)):
-            box = (left - reach, top - reach, right - 1 + reach, bottom - 1 + reach)
-            draw.rectangle(box, outline=ink, width=width)
-        height = 14 * pen
-        corner = (left, top - height - 8 * pen if top >= height + 8 * pen else bottom + 4 * pen)
-        draw.text(
-            corner, str(rank), colour, font_size=height, stroke_width=pen, stroke_fill="black"
-        )
     with atomic_file(path) as file:
-        picture.save(file, _picture_format(path))
+        draw_boxes(pixels, detections).save(file, _picture_format(path))

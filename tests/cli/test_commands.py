@@ -15,8 +15,7 @@ from jaxhmm.cli import main
 from jaxhmm.cli.cache import enable_cache
 from jaxhmm.cli.output import show
 from jaxhmm.parameters import replace
-from jaxhmm.tasks.recognition.calibration import Calibration
-from tests.drawings import drawing, example_and_scene
+from tests.drawings import drawing, drawings, example_and_scene
 from tests.files.make_fixtures import FIXTURES
 
 CLASSES = {"[bold]Zoë": "bars", "two words": "rings", "007": "stripes"}
@@ -74,9 +73,8 @@ def test_train_and_identify_carry_on_past_bad_pictures(run):
 
 def test_strangers_and_classifiers_without_probabilities(run):
     classifier = jh.load(SAVED / "classifier-strips.npz")
-    jh.save("strict.npz", replace(classifier, calibration=Calibration(1.0, 1.0, -3.0)))
-    Image.fromarray(drawing("stripes", 0) - 100).save("stranger.png")
-    rows = run("identify", "strict.npz", "bars.png", "stranger.png", "--strangers", "--json")[1]
+    jh.save("two.npz", classifier.remove("stripes").calibrate(*drawings(range(4))))
+    rows = run("identify", "two.npz", "bars.png", "stripes.png", "--strangers", "--json")[1]
     assert [row["label"] for row in rows] == ["bars", None]
     jh.save("plain.npz", replace(classifier, calibration=None))
     assert list(run("identify", "plain.npz", "bars.png", "--json")[1][0]) == [
