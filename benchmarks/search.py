@@ -130,14 +130,14 @@ def cascade(waldo: Waldo) -> None:
         )
 
 
-def photographs(seed: int) -> None:
+def photographs(seed: int, each: int) -> None:
     for name, degrees, zoom, scales in (
         ("light", 0, 1, [1.0]),
         ("light, 10 degrees, size within 10%", 10, 1.1, [1.0]),
         ("light, 10 degrees, size 0.6 to 1.7", 10, 1.7, SCALES),
         ("light, 20 degrees", 20, 1, [1.0]),
     ):
-        trials = altered_photographs(degrees, zoom, np.random.default_rng(seed))
+        trials = altered_photographs(degrees, zoom, np.random.default_rng(seed), each)
         compare(f"photographs, {name}", [([crop], [scene]) for crop, scene in trials], scales)
 
 
@@ -148,7 +148,7 @@ def main() -> None:
         ),
         "five": lambda: compare("five examples", waldo().trials(waldo().cuts(500), 5), [1.0]),
         "paper": lambda: paper(waldo(), options.plot),
-        "photographs": lambda: photographs(options.seed),
+        "photographs": lambda: photographs(options.seed, options.searches or 8),
         "cascade": lambda: cascade(waldo()),
         "pages": lambda: compare("whole pages", waldo().trials(waldo().pages), SCALES),
         "pages-five": lambda: compare(
@@ -161,7 +161,7 @@ def main() -> None:
     parser.add_argument(
         "--data", type=Path, default=os.environ.get("JAXHMM_DATA"), help="holds waldo/"
     )
-    parser.add_argument("--searches", type=int, help="scenes for each example; by default all")
+    parser.add_argument("--searches", type=int, help="for each example or photograph, to save time")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", type=Path, help="where to save the paper's ROC curves")
     options = parser.parse_args()

@@ -57,7 +57,7 @@ def cut_around(scene: Scene, side: int, rng: np.random.Generator) -> Scene:
 
 
 def altered_photographs(
-    degrees: float, zoom: float, rng: np.random.Generator, each: int = 8
+    degrees: float, zoom: float, rng: np.random.Generator, each: int
 ) -> list[tuple[np.ndarray, Scene]]:
     """Crops of 32 to 96 pixels a side, each with a relit, turned and resized copy of its source."""
     names = "astronaut", "camera", "chelsea", "coffee", "coins", "rocket", "hubble_deep_field"

@@ -160,7 +160,7 @@ class ElasticScan(Scan):
         """The best-placed of the 5 x 5 windows from each corner on, and its evidence."""
         size = self.view.window[0] + 4, self.view.window[1] + 4
         patches = _fill_batch(
-            np.array([self.view.cut(*corner, size) for corner in corners.tolist()])
+            np.array([self.view.cut(top, left, size) for top, left in corners.tolist()])
         )
         lattices, nearby = jax.device_get(_score_patches(self.evidence, patches.swapaxes(0, 1)))
         (rows, columns), moved, windows = self.evidence.weights.shape, [], []

@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
 
     def terms(self, lattice: Lattice) -> Float[Array, "terms rows columns"]:
         z = einsum("ef,fyx->eyx", self.whitener, lattice - self.centre[:, None, None])
-        return jnp.concatenate([z, sum(z**2)[None], jnp.ones_like(z[:1])])
+        return jnp.concatenate([z, jnp.expand_dims(sum(z**2), 0), jnp.ones_like(z[:1])])
 
 
 def log_ratio(log_odds: Array, weights: Array) -> Array:

@@ -87,7 +87,7 @@ def _train(
 
     def prior(spread: np.ndarray, kind: CovarianceType) -> Prior:
         broad = Gaussian(centre[None], spread[None], kind)
-        return Prior(emission=broad, covariance_strength=_PRIOR_STRENGTH)
+        return Prior(counts=1.0, emission=broad, covariance_strength=_PRIOR_STRENGTH)
 
     count, states = int(labels[-1]) + 1, np.tile(labels, (len(strips), 1))
     start = HMM.from_data(
