@@ -14,10 +14,10 @@ from .data.dataset import Annotations, Dataset
 from .data.traced import read_traced
 from .data.workers import Workers
 from .example import Example
-from .models.base import IMPOSSIBLE, Model, read_for
+from .models.base import IMPOSSIBLE, Model, count_features, read_for
 from .numerics import split_rows
 from .progress import progress_bar
-from .stacking import count_members, member
+from .stacking import count_members, is_stacked, member
 from .strategy import Optimist, compiled, is_tracing
 
 
@@ -70,7 +70,7 @@ def score_all(
     Memory stays bounded however many there are, inside your own `jit` too. The other arguments
     are those of `score`.
     """
-    if isinstance(models, list | tuple):
+    if not isinstance(models, Model) or is_stacked(models) is False:
         raise TypeError("`score_all` takes stacked models: call jaxhmm.stack(models) first.")
     one = member(models, 0)
     if is_tracing():
@@ -120,7 +120,7 @@ def _in_chunks(function: Callable[[Example], Any], batch: Example, model: Model)
 
 
 def _traced(model: Model, method: str, data: Any, annotations: Annotations) -> Any:
-    batch = read_traced(data, model.ndim, model.emission.num_features, **annotations)
+    batch = read_traced(data, model.ndim, count_features(model), **annotations)
     return _in_chunks(functools.partial(_each, method, model), batch, model)
 
 
@@ -133,7 +133,7 @@ def _run(
     repeats: int = 1,
 ) -> Iterator[tuple[Chunk, Any]]:
     """Each chunk with its results, which start with its scores, as NumPy arrays."""
-    workers, optimist = Workers(mesh), Optimist(lambda result: jax.tree.leaves(result)[0])
+    workers, optimist = Workers(mesh), Optimist()
     chunks = plan_chunks(dataset.shapes(), functools.cache(one.footprint), workers, repeats)
 
     def run(job: int) -> Any:

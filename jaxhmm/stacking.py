@@ -48,6 +48,12 @@ def stack(models: Sequence[M]) -> M:
     return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *models))
 
 
+def is_stacked(model: Any) -> bool | None:
+    """Whether this is a stack, as its first Markov chain shows; None if it has none."""
+    chains = filter(_is_chain, jax.tree.leaves(getattr(model, model.parts[0]), _is_chain))
+    return next((chain.initial.ndim > 1 for chain in chains), None)
+
+
 def count_members(models: Any) -> int:
     """How many models a stack holds."""
     return len(jax.tree.leaves(models)[0])

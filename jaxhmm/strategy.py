@@ -90,7 +90,9 @@ class Optimist:
     a result the array that is NaN if a shortcut was invalid; the call is then made again in full.
     """
 
-    def __init__(self, witness: Callable[[Any], PyTree]) -> None:
+    def __init__(
+        self, witness: Callable[[Any], PyTree] = lambda result: jax.tree.leaves(result)[0]
+    ) -> None:
         self._witness = witness
         self._hopeful = True
 

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Simplex
-from ..numerics import as_float, normalise_counts, pad_axis, safe_log
+from ..numerics import as_float, einsum, normalise_counts, pad_axis, safe_log
 from ..parameters import replace
 from ..rules import Rules
 from .base import Emission, Inputs, Observations, Table
@@ -24,6 +24,8 @@ from .discrete import (
 from .independent import weighted_sums
 
 _MOST_INFERRED = 2**20
+# Up to this many symbols, a product with indicators is quicker than indexing.
+_FEW = 32
 
 
 class Categorical(Emission):
@@ -105,6 +107,12 @@ class Categorical(Emission):
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
         def look_up(logs: Array, symbols: Array) -> Array:
+            if self.num_symbols <= _FEW:
+                # Half the cost of indexing. The least float stands in, as zero times -inf is NaN.
+                least = jnp.finfo(logs.dtype).min
+                seen = jax.nn.one_hot(symbols, logs.shape[1], dtype=logs.dtype, axis=0)
+                found = einsum("km,mn->kn", jnp.maximum(logs, least / 2), seen).T
+                return jnp.where(found < least / 4, -jnp.inf, found)
             return logs.T.at[symbols].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
         logs = safe_log(self._by_feature).swapaxes(0, 1).astype(jnp.result_type(x, self.probs))
@@ -115,7 +123,7 @@ class Categorical(Emission):
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Array:
         def count(symbols: Array) -> Array:
-            if self.num_symbols > 32:
+            if self.num_symbols > _FEW:
                 return jax.ops.segment_sum(weights, symbols, self.num_symbols).T
             seen = jax.nn.one_hot(symbols, self.num_symbols, dtype=weights.dtype, axis=0)
             return weighted_sums(weights, seen)[0]

@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, PRNGKeyArray, PyTree
 
-from ..data.batching import padded_length
 from ..data.dataset import Dataset, read_dataset, size_fault
-from ..data.layouts import to_array
+from ..data.single import check_values, read_example, run_padded, with_columns
 from ..emissions.base import Emission
 from ..example import Example, as_rows
-from ..numerics import is_concrete, to_float
+from ..numerics import is_concrete
 from ..parameters import Parametrised, replace
 from ..rules import Rules
+from ..stacking import is_stacked
 from ..strategy import Optimist, compiled, is_tracing
 
 
@@ -157,7 +156,7 @@ class Model(Parametrised):
             raise ValueError(f"Expected a shape of {self.ndim} positive size(s), but got {shape}.")
         if is_concrete(self) and (fault := size_fault(sites, self.shortest_example())):
             raise ValueError(f"The shape to sample has {fault}.")
-        return _sample(self, key, sites, self._with_columns("inputs", inputs, sites))
+        return _sample(self, key, sites, with_columns("inputs", inputs, self.ndim, sites))
 
     def draw(self, key: PRNGKeyArray, states: Array, inputs: Any) -> Array:
         """Observations for given states."""
@@ -178,68 +177,28 @@ class Model(Parametrised):
             rows = jax.tree.map(lambda values: values[kept], rows)
         return self.emission.fault(rows.x, rows.inputs) if len(rows.x) else None
 
-    def _with_columns(self, name: str, values: Any, sites: tuple[int, ...] | None = None) -> Any:
-        if values is None:
-            return None
-        values = to_float(to_array(values, f"`{name}`") if is_concrete(values) else values)
-        values = values[..., None] if values.ndim == self.ndim else values
-        if (
-            values.ndim != self.ndim + 1
-            or values.size == 0
-            or sites not in (None, values.shape[:-1])
-        ):
-            expected = ", ".join(map(str, sites or (["T"] if self.ndim == 1 else ["H", "W"])))
-            raise ValueError(
-                f"Expected `{name}` for one example, of shape ({expected}, D) and not empty, but "
-                f"got {values.shape}. For a data set, use jaxhmm.score, posterior or decode."
-            )
-        return values
-
     def _example(
         self, x: Any, mask: Any, inputs: Any, states: Any, causal: bool = False
     ) -> Example:
         """Check shapes, and values too unless they are being traced."""
-        x = self._with_columns("x", x)
-        if x.shape[-1] != self.emission.num_features:
-            raise ValueError(
-                f"The example has {x.shape[-1]} features, but the model has "
-                f"{self.emission.num_features}."
-            )
-        sites = x.shape[:-1]
-        mask = None if mask is None else _shaped("mask", mask, sites) != 0
-        if states is not None:
-            states = _shaped("states", states, sites if self.ndim == 1 else (*sites, 2))
-        example = Example(x, mask, self._with_columns("inputs", inputs, x.shape[:-1]), states)
-        least = self.shortest_example() if is_concrete(self) and not causal else x.shape[:-1]
-        if fault := size_fault(x.shape[:-1], least):
+        example = read_example(Example(x, mask, inputs, states), self.ndim, count_features(self))
+        sites = example.x.shape[:-1]
+        least = self.shortest_example() if is_concrete(self) and not causal else sites
+        if fault := size_fault(sites, least):
             raise ValueError(f"The example has {fault}.")
         if is_concrete((self, example)):
-            given = {name: [part] for name, part in example._asdict().items() if part is not None}
-            read_dataset(given.pop("x"), self.ndim, None, **given).check(self.fault)
+            check_values(example, self.fault)
         return example
 
     def _call(self, method: str, example: Example, *args: Any) -> Any:
         """Run a method jitted. Called directly, sequences of similar length share one compile."""
         if is_tracing():
             return _call(self, method, example, *args)
-        optimist = Optimist(lambda result: jax.tree.leaves(result)[0])
-        if self.ndim > 1:
-            return optimist(_call, self, method, example, *args)
-        steps = len(example.x)
-        spare = padded_length(steps, 1 if steps < 2**14 else 4) - steps
-        example = example._replace(
-            mask=np.ones(steps, bool) if example.mask is None else example.mask
-        )
-        padded = jax.tree.map(
-            lambda v: np.concatenate([v, np.zeros((spare, *v.shape[1:]), v.dtype)]), example
-        )
 
-        def trim(values: Array) -> Array:
-            return (
-                jax.device_put(np.asarray(values)[: len(values) - spare]) if values.ndim else values
-            )
+        def run(example: Example) -> Any:
+            return Optimist()(_call, self, method, example, *args)
 
-        return jax.tree.map(trim, optimist(_call, self, method, padded, *args))
+        return run_padded(run, example) if self.ndim == 1 else run(example)
 
     def _unless_impossible(self, score: Array, result: Array) -> Array:
         if is_concrete(score) and np.asarray(score) == -np.inf:
@@ -253,16 +212,24 @@ IMPOSSIBLE = (
 )
 
 
-def _shaped(name: str, values: Any, shape: tuple[int, ...]) -> Any:
-    values = to_array(values, f"`{name}`") if is_concrete(values) else jnp.asarray(values)
-    if values.shape != shape:
-        raise ValueError(f"Expected `{name}` of shape {shape}, but got {values.shape}.")
-    return values
+def count_features(model: Model) -> int:
+    """D, once it is clear that this is one model: the first thing that reading data needs."""
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"Expected a model, such as a jaxhmm.HMM, but got a {type(model).__name__}."
+        )
+    if is_stacked(model):
+        raise TypeError(
+            "Expected one model, but got a stack of them. Use jaxhmm.score_all, "
+            "`vmap` over it, or jaxhmm.unstack."
+        )
+    return model.emission.num_features
 
 
 def read_for(model: Model, data: Any, **annotations: Any) -> Dataset:
     """Read a data set, and check its sizes and values against a model, before any compiling."""
-    dataset = read_dataset(data, model.ndim, model.emission.num_features, **annotations)
+    features = count_features(model)
+    dataset = read_dataset(data, model.ndim, features, **annotations)
     dataset.check_sizes(model.shortest_example())
     dataset.check(model.fault)
     return dataset

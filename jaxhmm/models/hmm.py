@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from ..chain import online
 from ..chain.base import Chain
+from ..data.single import with_columns
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example, restrict
@@ -195,7 +196,7 @@ class HMM(Model):
             raise ValueError(f"`steps` must be at least 1, not {steps}.")
         past = future = None
         if inputs is not None:
-            inputs = self._with_columns("inputs", inputs, (np.shape(x)[0] + steps,))
+            inputs = with_columns("inputs", inputs, 1, (np.shape(x)[0] + steps,))
             past, future = inputs[:-steps], inputs[-steps:]
         return _forecast(self, self._example(x, mask, past, None, causal=True), future, steps)
 

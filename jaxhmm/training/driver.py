@@ -39,7 +39,7 @@ class Batches:
         self._warm: dict[int, PyTree] = {}
         # Padded batches beyond this many bytes are made again for each iteration, not kept.
         self._room = 2**26 if on_cpu() else 2**31
-        self._optimist = Optimist(lambda result: result[0].score)
+        self._optimist = Optimist()
         self._starter = Optimist(
             lambda warm: [np.sum(leaf) for leaf in jax.device_get(jax.tree.leaves(warm))]
         )

@@ -90,6 +90,13 @@ def test_bad_data_is_refused_with_its_cause(model, data, annotations, cause):
         jh.fit(model, data, **annotations)
 
 
+def test_a_stack_and_one_model_are_not_mistaken_for_each_other():
+    with pytest.raises(TypeError, match="score_all"):
+        jh.score(jh.stack([MODEL] * 2), DATA)
+    with pytest.raises(TypeError, match="takes stacked models"):
+        jh.score_all(MODEL, DATA)
+
+
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.integers(1, 30_000), min_size=1, max_size=300), st.integers(1, 64))
 def test_chunks_hold_every_example_once_within_a_bounded_size(lengths, states):
