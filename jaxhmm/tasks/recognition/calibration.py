@@ -92,7 +92,7 @@ def _logistic(genuine: np.ndarray, others: np.ndarray) -> tuple[float, float]:
 
     def excess(log_slope: float) -> float:
         middle = best_middle(np.exp(log_slope))
-        return residuals(np.exp(log_slope), middle) @ (margins - middle)
+        return float(residuals(np.exp(log_slope), middle) @ (margins - middle))
 
     slope = float(np.exp(_root(excess, -12, 8)))
     return slope, float(-slope * best_middle(slope))

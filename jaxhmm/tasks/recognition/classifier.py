@@ -6,6 +6,7 @@ from typing import Any, Self, Unpack
 import equinox as eqx
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Bool, Float
 
 from ...data.dataset import Annotations, Dataset, read_dataset
@@ -20,12 +21,24 @@ from .learning import Learning
 from .shortlist import score_shortlist
 
 
+class Options(Annotations, total=False):
+    """What may accompany examples to be scored, besides the annotations of sequences.
+
+    Attributes:
+        shortlist: Score only this many classes for a picture: those the separable model prefers.
+        mesh: Devices to share the examples between.
+    """
+
+    shortlist: int | None
+    mesh: Mesh | None
+
+
 class Classifier(eqx.Module):
     """One model for each class, as made by `fit_classifier`. Changes return a new classifier.
 
     Methods take a list or a stacked array of `examples`: pictures of any size (arrays, paths or
-    Pillow images), or sequences, which may come with the `annotations` of `fit`. A `shortlist`
-    of n scores only the n classes that the separable model likes best for each picture.
+    Pillow images), or sequences. Their `options` are `shortlist` (score only the n classes that
+    the separable model prefers for each picture), `mesh`, and for sequences `fit`'s annotations.
 
     Attributes:
         labels: The classes, sorted; `classes` is the same as an array.
@@ -53,54 +66,43 @@ class Classifier(eqx.Module):
         return member(self.models, self._columns([label])[0])
 
     def scores(
-        self, examples: Any, *, shortlist: int | None = None, **annotations: Unpack[Annotations]
+        self, examples: Any, **options: Unpack[Options]
     ) -> Float[np.ndarray, "examples classes"]:
         """Each class's log-likelihood, or its bound; `-inf` outside a shortlist."""
-        return self._score(self._read(examples, annotations), shortlist)[0]
+        return self._score(examples, **options)[1]
 
-    def predict(
-        self, examples: Any, *, shortlist: int | None = None, **annotations: Unpack[Annotations]
-    ) -> np.ndarray:
+    def predict(self, examples: Any, **options: Unpack[Options]) -> np.ndarray:
         """The label of the best class for each example."""
-        margins = self._margins(self._read(examples, annotations), shortlist)
-        return self.classes[margins.argmax(1)]
+        return self.classes[self._margins(examples, **options).argmax(1)]
 
     def predict_proba(
-        self, examples: Any, *, shortlist: int | None = None, **annotations: Unpack[Annotations]
+        self, examples: Any, **options: Unpack[Options]
     ) -> Float[np.ndarray, "examples classes"]:
         """Calibrated probabilities, if each example is of a known class and all are as likely."""
-        calibration = self._calibration()
-        margins = self._margins(self._read(examples, annotations), shortlist)
-        return calibration.probabilities(margins)
+        return self._calibration().probabilities(self._margins(examples, **options))
 
     def log_ratios(
-        self, examples: Any, *, shortlist: int | None = None, **annotations: Unpack[Annotations]
+        self, examples: Any, **options: Unpack[Options]
     ) -> Float[np.ndarray, "examples classes"]:
         """Calibrated log-likelihood ratios of "this class" against "some other", known or not."""
-        calibration = self._calibration()
-        return calibration.log_ratios(self._margins(self._read(examples, annotations), shortlist))
+        return self._calibration().log_ratios(self._margins(examples, **options))
 
     def verify(
-        self, examples: Any, labels: Any, *, threshold: float = 0.0, **annotations: Any
+        self, examples: Any, labels: Any, *, threshold: float = 0.0, **options: Unpack[Options]
     ) -> Bool[np.ndarray, " examples"]:
         """Whether each example is of the class claimed for it: its log-ratio beats `threshold`."""
-        calibration, dataset = self._calibration(), self._read(examples, annotations)
-        columns = self._columns(read_labels(labels, len(dataset)))
-        claimed, columns = np.unique(columns, return_inverse=True)
-        ratios = calibration.log_ratios(self._keeping(claimed)._margins(dataset))
-        return ratios[np.arange(len(dataset)), columns] > threshold
+        labels = read_labels(labels)
+        claimed, columns = np.unique(np.array(self._columns(labels), int), return_inverse=True)
+        ratios = self._keeping(claimed).log_ratios(examples, **options)
+        read_labels(labels, len(ratios))
+        return ratios[np.arange(len(ratios)), columns] > threshold
 
     def identify(
-        self,
-        examples: Any,
-        *,
-        threshold: float = 0.0,
-        shortlist: int | None = None,
-        **annotations: Unpack[Annotations],
+        self, examples: Any, *, threshold: float = 0.0, **options: Unpack[Options]
     ) -> list[Label | None]:
         """As `predict`, but None unless the log-ratio of known to stranger beats `threshold`."""
         calibration = self._calibration()
-        margins = self._margins(self._read(examples, annotations), shortlist)
+        margins = self._margins(examples, **options)
         pairs = zip(margins.argmax(1), calibration.familiarity(margins) > threshold, strict=True)
         return [self.labels[best] if known else None for best, known in pairs]
 
@@ -130,17 +132,17 @@ class Classifier(eqx.Module):
             raise ValueError("That would remove every class; a classifier needs at least one.")
         return self._keeping(kept)
 
-    def calibrate(self, examples: Any, labels: Any, **annotations: Unpack[Annotations]) -> Self:
+    def calibrate(self, examples: Any, labels: Any, **options: Unpack[Options]) -> Self:
         """Refit the calibration to examples not trained on. Unknown labels count as strangers."""
-        dataset = self._read(examples, annotations)
-        labels = read_labels(labels, len(dataset))
+        margins = self._margins(examples, **options)
+        labels = read_labels(labels, len(margins))
         genuine = np.array([[label == known for known in self.labels] for label in labels])
         if genuine.all() or not genuine.any():
             raise ValueError(
                 "Calibration needs examples of a known class, and a second class or a stranger, "
                 f"but got the labels {sorted(set(labels))} for the classes {list(self.labels)}."
             )
-        return replace(self, calibration=fit_calibration(self._margins(dataset), genuine))
+        return replace(self, calibration=fit_calibration(margins, genuine))
 
     def _read(self, examples: Any, annotations: Any, mirrored: bool = False) -> Dataset:
         if self.front_end is None or isinstance(examples, Dataset):
@@ -149,21 +151,30 @@ class Classifier(eqx.Module):
             raise TypeError(f"Unexpected argument {', '.join(map(repr, annotations))}.")
         return read_dataset(self.front_end(examples, mirrored), self.background.ndim)
 
-    def _score(self, dataset: Dataset, shortlist: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """The classes' scores and the background's, which rides along to spare a compile."""
+    def _score(
+        self,
+        examples: Any,
+        shortlist: int | None = None,
+        mesh: Mesh | None = None,
+        **annotations: Any,
+    ) -> tuple[Dataset, np.ndarray, np.ndarray]:
+        """The examples as read, the classes' scores, and the background's."""
+        dataset = self._read(examples, annotations)
         if shortlist is not None:
-            return score_shortlist(self.models, dataset, shortlist), score(self.background, dataset)
+            scores = score_shortlist(self.models, dataset, shortlist, mesh)
+            return dataset, scores, score(self.background, dataset, mesh=mesh)
+        # The background rides along with the classes, to spare a compile.
         both = jax.tree.map(
             lambda classes, one: np.concatenate([classes, np.asarray(one)[None]]),
             self.models,
             self.background,
         )
-        scores = score_all(jax.device_put(both), dataset)
-        return scores[:, :-1], scores[:, -1]
+        scores = score_all(jax.device_put(both), dataset, mesh=mesh)
+        return dataset, scores[:, :-1], scores[:, -1]
 
-    def _margins(self, dataset: Dataset, shortlist: int | None = None) -> Margins:
-        scores, background = self._score(dataset, shortlist)
-        for index in np.flatnonzero((scores == -np.inf).all(1)):
+    def _margins(self, examples: Any, **options: Any) -> Margins:
+        dataset, scores, background = self._score(examples, **options)
+        for index in np.flatnonzero((scores == -np.inf).all(1)).tolist():
             raise ValueError(f"{dataset.name(index)} is impossible in every class.")
         sites = np.array([math.prod(example.x.shape[:-1]) for example in dataset.examples])
         return (scores.astype(np.float64) - background[:, None]) / sites[:, None]

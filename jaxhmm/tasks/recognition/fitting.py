@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from jax.sharding import Mesh
+
 from ...data.dataset import Annotations, read_dataset
 from ...images.features import Features
 from ...models.base import Model
@@ -28,6 +30,7 @@ def fit_classifier(
     size: int | tuple[int, int] | None = None,
     mirror: bool | None = None,
     calibrate: bool = True,
+    mesh: Mesh | None = None,
     **options: Any,
 ) -> Classifier:
     """Train one model for each class of pictures or sequences.
@@ -46,6 +49,7 @@ def fit_classifier(
             pictures look like their own classes.
         calibrate: Whether to train a second time with some examples held out, as
             `predict_proba`, `verify` and `identify` need.
+        mesh: Devices of this host to share the classes' training between.
         **options: For `from_data`, such as `emission`, `covariance_type`, `super_axis` or `key`;
             for sequences also the annotations of `fit`, such as `lengths`.
     """
@@ -53,6 +57,8 @@ def fit_classifier(
         raise TypeError(
             f"`model` is {model!r}; expected a class such as jaxhmm.EmbeddedHMM, or 'strips'."
         )
+    if mesh is not None and mesh.is_multi_process:
+        raise ValueError("A classifier is trained on one host: give a `mesh` of its own devices.")
     annotations = {name: options.pop(name) for name in Annotations.__annotations__ & options.keys()}
     if model != "strips" and model.ndim == 1:
         if any(option is not None for option in (features, size, mirror)):
@@ -71,19 +77,21 @@ def fit_classifier(
         prepared = prepare_pictures(
             pictures, [*groups.values()], model, num_states, features, size, mirror, options
         )
-    classifier = _train(prepared, groups)
-    return replace(classifier, calibration=_hold_out(prepared, groups) if calibrate else None)
+    classifier = _train(prepared, groups, mesh)
+    return replace(classifier, calibration=_hold_out(prepared, groups, mesh) if calibrate else None)
 
 
-def _train(prepared: Preparation, groups: dict[Label, list[int]]) -> Classifier:
+def _train(prepared: Preparation, groups: dict[Label, list[int]], mesh: Mesh | None) -> Classifier:
     datasets = [select(prepared.dataset, own, prepared.mirrored) for own in groups.values()]
-    models = prepared.learning([prepared.start(dataset) for dataset in datasets], datasets)
+    models = prepared.learning([prepared.start(dataset) for dataset in datasets], datasets, mesh)
     return Classifier(
         tuple(groups), models, prepared.background, prepared.front_end, prepared.learning
     )
 
 
-def _hold_out(prepared: Preparation, groups: dict[Label, list[int]]) -> Calibration | None:
+def _hold_out(
+    prepared: Preparation, groups: dict[Label, list[int]], mesh: Mesh | None
+) -> Calibration | None:
     """Train again without each class's last few examples, and calibrate on those."""
     labels = [label for label, own in groups.items() if len(own) > 1]
     labels = [labels[n] for n in spread(len(labels), _CALIBRATED_CLASSES)]
@@ -92,6 +100,8 @@ def _hold_out(prepared: Preparation, groups: dict[Label, list[int]]) -> Calibrat
     counts = {
         label: max(min(len(groups[label]) // 4, _HELD_OUT // len(labels)), 1) for label in labels
     }
-    rest = _train(prepared, {label: groups[label][:-count] for label, count in counts.items()})
+    rest = _train(
+        prepared, {label: groups[label][:-count] for label, count in counts.items()}, mesh
+    )
     held = {n: label for label, count in counts.items() for n in groups[label][-count:]}
-    return rest.calibrate(select(prepared.dataset, held), held.values()).calibration
+    return rest.calibrate(select(prepared.dataset, held), held.values(), mesh=mesh).calibration

@@ -81,7 +81,7 @@ def _describe(features: Features, pictures: np.ndarray) -> jax.Array:
     return jax.vmap(features)(pictures)
 
 
-def list_pictures(pictures: Any) -> Sequence[Any]:
+def list_pictures(pictures: Any) -> Any:
     """A collection of pictures as something to index; a lone picture is refused."""
     if isinstance(pictures, str | os.PathLike | Image.Image):
         raise TypeError(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import ArrayLike, Float
 
 from ...data.dataset import Dataset
@@ -38,7 +39,9 @@ class Learning(eqx.Module):
     relevance: Float[ArrayLike, " states"] | None = None
     typical: Float[ArrayLike, "*sites features"] | None = None
 
-    def __call__(self, starts: Sequence[Model], datasets: Sequence[Dataset]) -> Model:
+    def __call__(
+        self, starts: Sequence[Model], datasets: Sequence[Dataset], mesh: Mesh | None = None
+    ) -> Model:
         """One model for each data set, as a stack."""
         if self.typical is not None:
             datasets = [self._balanced(dataset) for dataset in datasets]
@@ -49,6 +52,7 @@ class Learning(eqx.Module):
             tol=self.tol,
             prior=self.prior,
             frozen=self.frozen,
+            mesh=mesh,
         )
         models = stack([result.model for result in results])
         if self.relevance is None:

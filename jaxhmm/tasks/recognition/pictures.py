@@ -67,7 +67,9 @@ def prepare_pictures(
         return background, align(background, np.concatenate([v[sample.positions] for v in views]))
 
     background, aligned = survey([plain] if flipped is None else [plain, flipped])
-    if mirror is None and not mirroring_keeps_classes(*np.split(aligned.means, 2), sample):
+    count = len(sample.codes)
+    originals, reflections = aligned.means[:count], aligned.means[count:]
+    if mirror is None and not mirroring_keeps_classes(originals, reflections, sample):
         flipped = None
         background, aligned = survey([plain])
     is_template = isinstance(background.emission, Template)

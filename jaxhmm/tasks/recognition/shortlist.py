@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from ...data.dataset import Dataset
 from ...data.workers import Workers
@@ -11,10 +12,11 @@ from ...models.base import Model
 from ...models.extended import ExtendedLatticeHMM
 from ...parameters import replace
 from ...stacking import count_members, member
+from .labels import select
 from .templates import Template
 
 
-def score_shortlist(models: Model, dataset: Dataset, length: int) -> np.ndarray:
+def score_shortlist(models: Model, dataset: Dataset, length: int, mesh: Mesh | None) -> np.ndarray:
     """`score_all`, but `-inf` outside each example's `length` most promising models."""
     if not isinstance(length, int | np.integer) or length < 1:
         raise ValueError(f"`shortlist` is {length!r}; expected a positive number of classes.")
@@ -23,15 +25,18 @@ def score_shortlist(models: Model, dataset: Dataset, length: int) -> np.ndarray:
             f"A shortlist needs the extended lattice model, but this is {type(models).__name__}."
         )
     if length >= count_members(models):
-        return score_all(models, dataset)
-    rough = score_all(_separable(models), dataset)
+        return score_all(models, dataset, mesh=mesh)
+    rough = score_all(_separable(models), dataset, mesh=mesh)
     chosen = np.argsort(-rough, axis=1)[:, :length]
 
+    workers = Workers(mesh)
+
     def rescore(index: int) -> np.ndarray:
-        return score_all(member(models, chosen[index]), Dataset([dataset.examples[index]], 2))[0]
+        few = workers.place(member(models, chosen[index]), index)
+        return score_all(few, select(dataset, [index]))[0]
 
     scores = np.full_like(rough, -np.inf)
-    np.put_along_axis(scores, chosen, np.stack(list(Workers().map(rescore, len(dataset)))), 1)
+    np.put_along_axis(scores, chosen, np.stack(list(workers.map(rescore, len(dataset)))), 1)
     return scores
 
 

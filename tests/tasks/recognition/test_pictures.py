@@ -143,3 +143,10 @@ def test_bad_requests(classifier):
     ]:
         with pytest.raises(ValueError, match=message):
             request()
+
+
+def test_a_mesh_changes_nothing(classifier):
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("examples",))
+    shared = jh.fit_classifier(*TRAIN, mesh=mesh)
+    np.testing.assert_allclose(shared.scores(TEST[0], mesh=mesh), classifier.scores(TEST[0]), 1e-4)
+    np.testing.assert_array_equal(shared.predict(TEST[0], shortlist=2, mesh=mesh), TEST[1])
