@@ -1,6 +1,7 @@
 """Arithmetic that stays exact, and differentiable, around zeros and infinities."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -80,10 +81,16 @@ def softmax(logs: Array, axis: int) -> Array:
     return safe_divide(weights, weights.sum(axis, keepdims=True))
 
 
+def kept_open(estimate: Array, previous: Array) -> Array:
+    """The estimate, kept just above zero where `previous` is, so that only structure is zero."""
+    least = math.sqrt(jnp.finfo(estimate.dtype).tiny)
+    return jnp.where(previous > 0, jnp.maximum(estimate, least), 0)
+
+
 def normalise_counts(counts: Array, previous: Array) -> Array:
     """Probabilities from counts on the last axis; `previous` where there is nothing to count."""
     total = counts.sum(-1, keepdims=True)
-    return jnp.where(total > NEGLIGIBLE, safe_divide(counts, total), previous)
+    return jnp.where(total > NEGLIGIBLE, kept_open(safe_divide(counts, total), previous), previous)
 
 
 def pad_axis(values: Array, size: int, axis: int = 0, fill: Any = 0) -> Array:

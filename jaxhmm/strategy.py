@@ -53,6 +53,17 @@ def _everywhere_batched(size: int, batched: Any, flag: Array) -> tuple[Array, bo
     return everywhere(flag), False
 
 
+@jax.custom_batching.custom_vmap
+def pooled(values: Array) -> Array:
+    """The sum of `values` over the lanes of every enclosing `vmap`, for judging a whole batch."""
+    return values
+
+
+@pooled.def_vmap
+def _pooled_batched(size: int, batched: Any, values: Array) -> tuple[Array, bool]:
+    return pooled(values.sum(0)), False
+
+
 def shortcut(valid: Array, fast: Callable[..., T], exact: Callable[[], T], *operands: Array) -> T:
     """Give `fast(*operands)` if `valid` holds throughout the batch, and otherwise `exact()`.
 

@@ -73,10 +73,14 @@ def forward(trellis: Trellis, blocks: int, best: bool = False) -> tuple[Messages
     return weights, scales, jnp.take_along_axis(weights, last, 2, mode="clip")[..., 0]
 
 
+def _total(trellis: Trellis, scales: Array, last: Array) -> Float[Array, " lanes"]:
+    return trellis.total(scales) + jnp.where(trellis.length > 0, logsumexp(last, 1), 0)
+
+
 def log_likelihood(trellis: Trellis) -> Float[Array, " lanes"]:
     """The forward pass alone."""
     _, scales, last = forward(trellis, trellis.blocks)
-    return trellis.total(scales) + logsumexp(last, 1)
+    return _total(trellis, scales, last)
 
 
 def causal(trellis: Trellis, blocks: int) -> Filtered:
@@ -123,7 +127,7 @@ def smooth(trellis: Trellis, blocks: int) -> Smoothed:
     )
     if steps > 64:  # Rounding has had room to drift.
         marginals = safe_divide(marginals, marginals.sum(1, keepdims=True))
-    total = trellis.total(scales) + logsumexp(last, 1)
+    total = _total(trellis, scales, last)
     return Smoothed(total, marginals, _count_moves(trellis, weights, marginals))
 
 

@@ -1,12 +1,12 @@
 """A data set on the host: examples in any of the usual layouts, read and checked once."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from ..example import Example
+from ..example import Example, as_rows
 from ..numerics import float_type
 from .examples import Examples, join
 from .layouts import NAMES, check_lengths, holds_examples, is_stack, is_table, to_array
@@ -28,6 +28,12 @@ class Annotations(TypedDict, total=False):
     inputs: Any
     states: Any
     weights: Any
+
+
+def check_names(annotations: Annotations) -> None:
+    """Refuse a misspelt keyword, which would otherwise be ignored."""
+    if unknown := set(annotations) - set(Annotations.__annotations__):
+        raise TypeError(f"Unexpected argument {', '.join(map(repr, sorted(unknown)))}.")
 
 
 class Dataset:
@@ -67,10 +73,15 @@ class Dataset:
         sizes = self._sizes if masks is None else np.array([mask.sum() for mask in masks])
         return float(sizes @ self.examples.weights().astype(np.float64))
 
-    def thinned(self, sites: int) -> Examples:
-        """Evenly spread examples that hold about `sites` sites, or all that have any weight."""
+    def sample_rows(self, count: int) -> np.ndarray:
+        """About `count` observations, spread over the examples that have any weight."""
         counted = np.flatnonzero(self.examples.weights())
-        return self.examples.take(counted[:: max(self._sizes.sum() // sites, 1)].tolist())
+        chosen = counted[:: -(-len(counted) // 256)].tolist()
+        stride = int(self._sizes[chosen].sum()) // count | 1
+        examples = self.examples.take(chosen)
+        if examples.fields.mask is None:
+            return np.concatenate([as_rows(x)[::stride] for x in examples.fields.x])
+        return np.concatenate([example.x[example.mask][::stride] for example in examples])
 
     def check_sizes(self, least: tuple[int, ...]) -> None:
         """Raise, naming the example, if any is smaller than `least`."""
@@ -106,10 +117,11 @@ def read_dataset(
     data: Any, ndim: int, features: int | None = None, **annotations: Unpack[Annotations]
 ) -> Dataset:
     """Split `data` into examples with `ndim` axes of sites, and check all that any model needs."""
-    if unknown := set(annotations) - set(Annotations.__annotations__):
-        raise TypeError(f"Unexpected argument {', '.join(map(repr, sorted(unknown)))}.")
+    check_names(annotations)
     if isinstance(data, Dataset):
         return data
+    if isinstance(data, Iterator):
+        raise TypeError("The data is an iterator; pass a list, or train with jaxhmm.fit_stream.")
     split, indexes, stacked = _splitter(data, ndim, features, annotations.get("lengths"))
     columns = {"x": split(data, "the data")}
     count = len(columns["x"])
@@ -135,6 +147,8 @@ def read_dataset(
         return example
 
     first = tidied(0)
+    if x[0].dtype.itemsize > dtype.itemsize and len(kinds) == 1 and "mask" not in columns:
+        _check_resolution(x, first.x.shape[-1], dtype)
     if len(columns) > 1 or len(kinds) > 1:
         examples = Examples.of([first, *map(tidied, range(1, count))])
     elif isinstance(x, np.ndarray):  # The first speaks for all, and nothing needs copying.
@@ -203,8 +217,11 @@ def _check_weights(weights: Any, count: int) -> np.ndarray:
     weights = to_array(weights, "`weights`")
     if weights.shape != (count,):
         raise ValueError(f"Expected one weight for each of {count} examples, not {weights.shape}.")
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-        raise ValueError("`weights` must be finite, zero or more, and not all zero.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() >= 1e-6):
+        raise ValueError(
+            "`weights` count examples, so they must be finite, zero or more, and not all below "
+            "1e-6; divide them by their largest."
+        )
     return weights
 
 
@@ -214,6 +231,23 @@ def _observations(x: np.ndarray, ndim: int, dtype: np.dtype) -> np.ndarray:
         with np.errstate(over="ignore"):  # Too large a value is reported as infinite.
             x = x.astype(dtype)
     return x if x.ndim > ndim else x[..., None]
+
+
+def _check_resolution(x: Any, features: int, dtype: np.dtype) -> None:
+    """Refuse a feature that varies, but by less than the working type can hold."""
+
+    def lost(examples: Any) -> np.ndarray:
+        rows = np.concatenate([v.reshape(-1, features)[:: len(v) // 256 | 1] for v in examples])
+        low, high = np.fmin.reduce(rows).astype(float), np.fmax.reduce(rows).astype(float)
+        with np.errstate(all="ignore"):
+            spread = (high - low) / np.abs(high)
+        return np.flatnonzero((spread > 1e-12) & (spread < 4 * np.finfo(dtype).eps))
+
+    for feature in lost(x) if len(lost(x[:1])) else []:
+        raise ValueError(
+            f"Feature {feature} varies too little, for its size, to be told apart in {dtype}. "
+            "Subtract an offset from it, or use jax.enable_x64."
+        )
 
 
 def _tidy(example: Example, ndim: int, dtype: np.dtype) -> Example:

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 
 from ..example import Example
 from ..numerics import as_float
-from .dataset import Annotations
+from .dataset import Annotations, check_names
 from .layouts import is_stack
 
 
 def read_traced(data: Any, ndim: int, features: int, **annotations: Unpack[Annotations]) -> Example:
     """The examples as one with a first axis."""
+    check_names(annotations)
     if isinstance(data, list | tuple) and len({jnp.shape(item) for item in data}) > 1:
         raise ValueError(
             "Inside jit, vmap or grad, pad ragged examples and give `lengths` or `mask`."

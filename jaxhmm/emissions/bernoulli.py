@@ -113,7 +113,7 @@ class Bernoulli(Emission):
         outcomes = self._outcomes
         counts = jnp.where(outcomes > 0, statistics, 0) + pseudo_counts(outcomes, rules)
         probs = normalise_counts(counts, outcomes)[..., 0]
-        return replace(self, probs=jnp.where(counts[..., 1] > 0, _short_of_one(probs), probs))
+        return replace(self, probs=jnp.where(outcomes[..., 1] > 0, _short_of_one(probs), probs))
 
     def log_prior(self, rules: Rules) -> Float[Array, ""]:
         return super().log_prior(rules) + log_pseudo_likelihood(self._outcomes, rules)

@@ -30,11 +30,14 @@ def _floor_of(ordered: np.ndarray, fraction: float | None, eps: float) -> float:
         ordered = ordered[~np.isnan(ordered)]
     if len(ordered) == 0:
         return 1.0
-    size = float(max(-ordered[0], ordered[-1]))
     if ordered[0] == ordered[-1]:
-        return (fraction or 1e-6) * (size or 1.0) ** 2
+        # With no spread to go by, the value is the scale, and zero has none at all.
+        value = float(ordered[0])
+        return (fraction or 1e-10) * value**2 if value else fraction or 1e-6
     floor = (fraction or 1e-3) * float(ordered.var(dtype=np.float64))
     if fraction is None:
-        spans = np.diff(ordered[::_FEW])
+        # In little data, eight neighbours may be most of a state.
+        few = int(np.clip(len(ordered) // 16, 2, _FEW))
+        spans = np.diff(ordered[::few]) * (few / _FEW)
         floor = min(floor, float(spans[spans > 0].min(initial=np.inf)) ** 2)
-    return max(floor, (2 * eps * size) ** 2)
+    return max(floor, (2 * eps * float(ordered[len(ordered) // 2])) ** 2)

@@ -18,7 +18,7 @@ from ..rules import Rules
 from ..strategy import shortcut
 from .base import Emission, Expansion, Inputs, Observations, Table
 from .floors import variance_floor
-from .moments import Correlated, Independent, Moments, outer, whiten
+from .moments import Correlated, Independent, Moments, outer, survives, whiten
 
 CovarianceType = Literal["diag", "full", "spherical", "tied"]
 
@@ -126,8 +126,12 @@ class Gaussian(Emission):
         if not gaussians.expansion_pays(for_statistics=True):
             return gaussians.statistics(x, weights)
         terms, _, accurate, from_sums = gaussians.expand(x)
-        fast = lambda: from_sums(einsum("kn,nf->kf", weights.T, terms))  # noqa: E731
-        return shortcut(accurate, fast, lambda: gaussians.statistics(x, weights))
+        sums = einsum("kn,nf->kf", weights.T, terms)
+        fast = from_sums(sums)
+        # A state may prove far narrower than it was, and then the sums have cancelled after all.
+        at_centre = from_sums(sums * (jnp.arange(sums.shape[1]) == sums.shape[1] - 1))
+        accurate &= survives(fast, at_centre)
+        return shortcut(accurate, lambda: fast, lambda: gaussians.statistics(x, weights))
 
     def _prior_moments(self, rules: Rules) -> tuple[Moments, Array]:
         """The prior as pseudo-observations, and how many of them count towards the covariance."""
@@ -156,12 +160,21 @@ class Gaussian(Emission):
             moments, count = Moments(*map(jnp.add, statistics, pseudo)), count + extra
         moves = (moments.count > NEGLIGIBLE) & (not rules.is_frozen("means"))
         shift = jnp.where(moves, safe_divide(moments.first, moments.count), 0)
-        covariances = self._estimate_covariances(moments.about(shift).second, count, rules.floor)
+        # A long move is subtracted from the sums, and its rounding must not pass for a tight fit.
+        doubt = 4 * jnp.finfo(shift.dtype).eps * moments.count * shift**2
+        doubt = (
+            doubt[..., None] * jnp.eye(shift.shape[1], dtype=shift.dtype)
+            if self.correlated
+            else doubt
+        )
+        covariances = self._estimate_covariances(
+            moments.about(shift).second + doubt, count, rules.floor
+        )
         return replace(self, means=self.means + shift, covariances=covariances)
 
     def _estimate_covariances(self, scatter: Array, count: Array, floor: Any) -> Array:
         if self.covariance_type == "spherical":
-            scatter, count, floor = scatter.sum(1), count.sum(1), floor.mean()
+            scatter, count, floor = scatter.sum(1), count.sum(1), floor.min()
         if not self.correlated:
             estimate = jnp.maximum(safe_divide(scatter, count), floor)
             return jnp.where(count > NEGLIGIBLE, estimate, self.covariances)

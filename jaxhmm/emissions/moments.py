@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ..numerics import einsum, pad_axis
-from ..strategy import shortcut
+from ..strategy import pooled, shortcut
 from .base import Expansion, Observations, Table
 
 LOG_TAU = math.log(math.tau)
@@ -44,6 +44,21 @@ def outer(a: Array, b: Array) -> Array:
 def _is_accurate(cancellation: Array, x: Observations) -> Array:
     """Whether terms of this size, which must cancel, leave errors near 1e-5 of a log-density."""
     return (cancellation.max() < max(128 * x.shape[1], 512)) & ~jnp.isnan(x).any()
+
+
+def survives(found: Moments, at_centre: Moments) -> Array:
+    """Whether a batch's squares stand clear of the rounding of what was subtracted to get them.
+
+    That is about the squares that the same weights would have had, all at the centre.
+    """
+    parts = jnp.broadcast_arrays(found.count, *(_squares(m) for m in (found, at_centre)))
+    count, squares, subtracted = pooled(lax.stop_gradient(jnp.stack(parts)))
+    return ((count < 4) | (squares >= 1e-4 * subtracted)).all()
+
+
+def _squares(moments: Moments) -> Array:
+    second = moments.second
+    return second if second.ndim == moments.first.ndim else jnp.diagonal(second, axis1=1, axis2=2)
 
 
 def _centre(means: Array, precisions: Array) -> Array:

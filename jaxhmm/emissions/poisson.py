@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Positive
-from ..numerics import NEGLIGIBLE, safe_divide
+from ..numerics import NEGLIGIBLE, kept_open, safe_divide
 from ..parameters import replace
 from ..rules import Rules
 from ..strategy import shortcut
@@ -99,7 +99,10 @@ class Poisson(Emission):
     def update(self, statistics: list[ByFeature], rules: Rules) -> Self:
         events, size = (part + pseudo_counts(self.rates, rules) for part in statistics)
         moves = (size > NEGLIGIBLE) & (self.rates > 0)
-        return replace(self, rates=jnp.where(moves, safe_divide(events, size), self.rates))
+        return replace(
+            self,
+            rates=jnp.where(moves, kept_open(safe_divide(events, size), self.rates), self.rates),
+        )
 
     def log_prior(self, rules: Rules) -> Float[Array, ""]:
         exposure = (pseudo_counts(self.rates, rules) * self.rates).sum()

@@ -228,6 +228,8 @@ def count_features(model: Model) -> int:
 
 def read_for(model: Model, data: Any, **annotations: Any) -> Dataset:
     """Read a data set, and check its sizes and values against a model, before any compiling."""
+    if not is_concrete(model):
+        raise TypeError("Training checks its data on the host, so it cannot run inside `jit`.")
     features = count_features(model)
     dataset = read_dataset(data, model.ndim, features, **annotations)
     dataset.check_sizes(model.shortest_example())

@@ -45,6 +45,9 @@ class HMM(Model):
     parts: ClassVar[tuple[str, ...]] = ("chain", "emission")
 
     def __check_init__(self) -> None:
+        if not (isinstance(self.chain, Chain) and isinstance(self.emission, Emission)):
+            given = type(self.chain).__name__, type(self.emission).__name__
+            raise TypeError(f"HMM takes a chain and then an emission, but got {given}.")
         if self.chain.num_states != self.emission.num_states:
             raise ValueError(
                 f"HMM: the chain has {self.chain.num_states} states, but the emission has "

@@ -180,7 +180,7 @@ class Lattice(Model):
             )
 
         def impossible(vertical: Array, horizontal: Array) -> Array:
-            return ((table == -jnp.inf) & (pairs(vertical, horizontal) > 0)).any()
+            return ((table == -jnp.inf) & (pairs(vertical, horizontal) > 1e-7)).any()
 
         has_zeros = expansion is None
         finite = jnp.where(table == -jnp.inf, _RULED_OUT, table) if has_zeros else table

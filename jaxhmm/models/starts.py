@@ -57,7 +57,11 @@ class Start:
             sites = int(sites / max(self.observed.mean(), 1e-9))
         if not self.observed.any():
             raise ValueError("The data holds nothing but missing values.")
-        seed = key if key is None or isinstance(key, int) else np.asarray(jax.random.key_data(key))
+        seed = (
+            key
+            if key is None or isinstance(key, int | np.integer)
+            else np.asarray(jax.random.key_data(key))
+        )
         self.rng = np.random.default_rng(0 if seed is None else seed)
 
     def checked(self, model: M) -> M:

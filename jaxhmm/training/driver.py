@@ -17,7 +17,7 @@ from ..models.base import Model
 from ..rules import Rules
 from ..strategy import Optimist, on_cpu
 from . import steps
-from .steps import Run, Scheme, Totals
+from .steps import Run, Scheme, Totals, Watch
 
 
 class Batches:
@@ -125,16 +125,14 @@ def _on_host(
     max_iter: int,
     advance: Callable[[int], Any],
 ) -> tuple[Model, np.ndarray, np.ndarray]:
-    history = []
-    previous, settled = np.full_like(threshold, np.inf), np.zeros(threshold.shape, bool)
-    while len(history) < max_iter and not settled.all():
+    history, watch = [], Watch.begin(threshold)
+    while len(history) < max_iter and not (settled := watch.settled).all():
         updated, objective = steps.maximise(batches.scheme, model, batches.expect(model), rules)
         model = steps.hold(settled, model, updated) if settled.any() else updated
-        objective = np.asarray(objective)
         history.append(np.where(settled, np.inf, objective))
-        previous, settled = objective, settled | steps.has_settled(objective, previous, threshold)
+        watch = watch.after(np.asarray(objective), threshold, np)
         advance(1)
-    return model, np.array(history, threshold.dtype).reshape(-1, *threshold.shape), settled
+    return model, np.array(history, threshold.dtype).reshape(-1, *threshold.shape), watch.settled
 
 
 def _on_device(
@@ -148,19 +146,18 @@ def _on_device(
     """Small data fits one chunk, and a round trip would cost more than an iteration."""
     batch, optimist = batches.batch(0), Optimist(lambda run: run.objective)
     blank = np.zeros((steps.LONGEST_BURST, *threshold.shape), threshold.dtype)
-    previous, settled = np.full_like(threshold, np.inf), np.zeros(threshold.shape, bool)
-    warm, history = batches.warm(model, batch, 0), blank[:0]
+    warm, watch, history = batches.warm(model, batch, 0), Watch.begin(threshold), blank[:0]
     # A burst is cut short for large chunks, so that progress shows and interrupts are heard.
     burst = int(np.clip(2**24 // batch.x.size, 1, steps.LONGEST_BURST))
-    while len(history) < max_iter and not settled.all():
-        start = Run(model, warm, previous, settled, np.int32(0), blank)
+    while len(history) < max_iter and not watch.settled.all():
+        start = Run(model, warm, watch, blank[0], np.int32(0), blank)
         count = np.int32(min(burst, max_iter - len(history)))
         run = optimist(steps.iterate, batches.scheme, start, batch, rules, threshold, count)
-        previous, settled, done, latest = map(np.asarray, run[2:])
-        if not np.isfinite(previous).all():
+        watch, objective, done, latest = jax.tree.map(np.asarray, run[2:])
+        if not np.isfinite(objective).all():
             # Go over the same ground one step at a time, to name the cause.
             _on_host(model, batches, rules, threshold, int(count), advance)
             raise ValueError("The objective is not finite: the prior rules out the model's values.")
         model, warm, history = run.model, run.warm, np.concatenate([history, latest[:done]])
         advance(int(done))
-    return model, history, settled
+    return model, history, watch.settled

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..data.examples import join
 from ..data.workers import Workers
 from ..models.base import Model
 from ..parameters import is_within, list_parameters, map_parameters, replace
@@ -52,7 +51,7 @@ def make_rules(
     prior = _NO_PRIOR if prior is None else prior
     unset = [name for name in ("initial", "transition") if getattr(prior, name) is None]
     prior = replace(prior, **dict.fromkeys(unset, model.pseudo_count))
-    sample = join(dataset.thinned(2**13)).x
+    sample = dataset.sample_rows(2**12)
     if workers is not None and workers.spans_hosts:
         shared = np.full((2048, sample.shape[1]), np.nan, sample.dtype)
         sample = sample[:: -(-len(sample) // len(shared))]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
@@ -97,10 +98,30 @@ def maximise(scheme: Scheme, model: Model, totals: Totals, rules: Rules) -> tupl
     return scheme.each(of_model, 0, 0)(model, totals)
 
 
-def has_settled(objective: Any, previous: Any, threshold: Any) -> Any:
-    """Whether the objective moved by less than `threshold`, or by no more than its rounding."""
-    rounding = 2 * jnp.finfo(objective.dtype).eps * abs(objective)
-    return (abs(objective - previous) <= threshold + rounding) & (threshold >= 0)
+class Watch(NamedTuple):
+    """The objective at its last clear gain, the iterations since, and whether it has settled."""
+
+    mark: Any
+    since: Any
+    settled: Any
+
+    @classmethod
+    def begin(cls, threshold: np.ndarray) -> "Watch":
+        """The watch before the first iteration."""
+        shape = threshold.shape
+        return cls(
+            np.full_like(threshold, np.inf), np.zeros(shape, np.int32), np.zeros(shape, bool)
+        )
+
+    def after(self, objective: Any, threshold: Any, xp: Any = jnp) -> "Watch":
+        """Settled means gaining under `threshold` an iteration; a negative one is never met.
+
+        Where one iteration's worth would be lost in rounding, up to ten are judged together.
+        """
+        rounding, since = 2 * jnp.finfo(objective.dtype).eps * abs(objective), self.since + 1
+        still = (abs(objective - self.mark) <= since * threshold + rounding) & (threshold >= 0)
+        settled = self.settled | (still & ((since * threshold >= rounding) | (since >= 10)))
+        return Watch(xp.where(still, self.mark, objective), since * still, settled)
 
 
 class Run(NamedTuple):
@@ -108,8 +129,8 @@ class Run(NamedTuple):
 
     model: Model
     warm: PyTree
+    watch: Watch
     objective: Any
-    settled: Any
     done: Any
     history: Any
 
@@ -129,15 +150,14 @@ def iterate(
     def step(run: Run) -> Run:
         totals, _, warm = expect(scheme, run.model, batch, run.warm)
         model, objective = maximise(scheme, run.model, totals, rules)
-        history = run.history.at[run.done].set(jnp.where(run.settled, jnp.inf, objective))
-        settled = run.settled | has_settled(objective, run.objective, threshold)
-        return Run(
-            hold(run.settled, run.model, model), warm, objective, settled, run.done + 1, history
-        )
+        settled = run.watch.settled
+        history = run.history.at[run.done].set(jnp.where(settled, jnp.inf, objective))
+        watch = run.watch.after(objective, threshold)
+        return Run(hold(settled, run.model, model), warm, watch, objective, run.done + 1, history)
 
     def unfinished(run: Run) -> Array:
         healthy = (run.done == 0) | jnp.isfinite(run.objective).all()
-        return (run.done < steps) & healthy & ~run.settled.all()
+        return (run.done < steps) & healthy & ~run.watch.settled.all()
 
     return lax.while_loop(unfinished, step, run)
 

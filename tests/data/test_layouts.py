@@ -44,6 +44,13 @@ def test_lengths_work_inside_jit():
     assert_allclose(score(PADDED, np.array(LENGTHS)), SCORES, rtol=1e-5)
 
 
+def test_inside_jit_an_empty_row_scores_zero_and_a_misspelt_keyword_is_refused():
+    model = jh.HMM(jh.MarkovChain.left_to_right(3, "any"), MODEL.emission)
+    assert jax.jit(lambda n: jh.score(model, PADDED, lengths=n))(np.array([0, 3, 7]))[0] == 0
+    with pytest.raises(TypeError, match="'length'"):
+        jax.jit(lambda n: jh.score(model, PADDED, length=n))(np.array(LENGTHS))
+
+
 def test_a_lone_array_is_one_sequence():
     assert_allclose(jh.score(MODEL, DATA[2]), SCORES[2:], rtol=1e-5)
     assert_allclose(jh.score(MODEL, DATA[2].tolist()), SCORES[2:], rtol=1e-5)
@@ -69,6 +76,8 @@ def test_pandas_results_keep_the_index_and_missing_values_are_marginalised():
         (MODEL, [DATA[1], np.zeros((4, 3))], {}, "Sequence 1 has 3 features, but the model has 2"),
         (MODEL, PADDED[::-1], {}, "Sequence 1 has a value that is infinite"),
         (MODEL, np.full((3, 2), 1e300), {}, "infinite in float32"),
+        (MODEL, 1e9 + DATA[2].astype(float), {}, "Feature 0 varies too little"),
+        (MODEL, iter(DATA), {}, "fit_stream"),
         (MODEL, [["a", "b"]], {}, "real numbers"),
         (MODEL, np.concatenate(DATA), {"lengths": [1, 3]}, "add up to 4, but .* 11 steps"),
         (MODEL, PADDED, {"lengths": [1, 3, 9]}, "at most 7"),
@@ -86,7 +95,7 @@ def test_pandas_results_keep_the_index_and_missing_values_are_marginalised():
     ],
 )
 def test_bad_data_is_refused_with_its_cause(model, data, annotations, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
         jh.fit(model, data, **annotations)
 
 

@@ -45,7 +45,7 @@ def test_ties_and_a_constant_column_stop_at_the_floor(options):
     covariances = np.asarray(result.model.emission.covariances)
     assert (
         np.linalg.eigvalsh(covariances) if "covariance_type" in options else covariances
-    ).min() > 1e-6
+    ).min() > 0.99e-10 * 7**2
 
 
 @pytest.mark.parametrize("x", [noise(4, 10), noise(40, 2) @ noise(2, 10)], ids=["few", "collinear"])
@@ -72,6 +72,36 @@ def test_distant_states_are_as_in_float64(features, covariance_type):
     twin = hmmlearn_twin(model, n_iter=1)
     assert jh.score(model, x)[0] == pytest.approx(twin.score(x.astype(float)), rel=1e-5)
     assert_allclose(hmmlearn_twin(model).covars_, twin.fit(x.astype(float)).covars_, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("halves", "start"),
+    [
+        ((noise(10), 1e4 + noise(10)), [1, 1]),
+        ((noise(200), 1e4 + noise(200)), [1e6, 1e6]),
+        ((0.01 * noise(380), 999_999 + noise(20)), [1e-4, 1]),
+    ],
+    ids=["few points", "a broad start", "large values elsewhere"],
+)
+def test_one_step_finds_each_distant_states_variance(halves, start):
+    halves = [half.astype(np.float32) for half in halves]
+    model = jh.HMM(HALVES, jh.Gaussian([half[0] for half in halves], start))
+    found = jh.em_step(model, np.concatenate(halves))[0].emission.covariances
+    assert_allclose(np.ravel(found), [half.var(dtype=float) for half in halves], rtol=0.01)
+
+
+def test_the_floor_sees_every_sequence():
+    first, second = 1e-3 * noise(2, 10_000, 2)
+    first[:, 1] = np.nan
+    model = jh.HMM(jh.MarkovChain([1], [[1]]), jh.Gaussian([[0, 0]], [[1, 1]]))
+    assert_allclose(jh.fit(model, [first, second]).model.emission.covariances, 1e-6, rtol=0.05)
+
+
+def test_training_makes_no_new_zeros():
+    start = jh.HMM(HALVES, jh.Categorical([[0.5, 0.4, 0.1], [0.3, 0.6, 0.1]]))
+    model = jh.fit(start, np.array([0, 0, 0, 1, 1, 1])).model
+    assert jh.count_parameters(model) == jh.count_parameters(start)
+    assert np.isfinite(jh.score(model, np.array([2, 1, 0]))).all()
 
 
 def test_a_sharp_cycle_has_finite_posteriors_and_gradients():
