@@ -152,8 +152,7 @@ def main() -> None:
         "cascade": lambda: cascade(waldo()),
         "pages": lambda: compare("whole pages", waldo().trials(waldo().pages), SCALES),
         "pages-five": lambda: compare(
-            "whole pages, five examples",
-            waldo().trials(waldo().pages, 5),
+            "whole pages, five examples", waldo().trials(waldo().pages, 5), SCALES
         ),
     }
     parser = argparse.ArgumentParser(description=__doc__)
