@@ -79,10 +79,19 @@ class Study:
     def accuracy(self, scores: np.ndarray) -> float:
         return 100 * float(np.mean(scores.argmax(1) == self.truth))
 
-    def summary(self, scores: np.ndarray) -> tuple[str, str]:
-        """The mean score of a face under its own person's model, and the accuracy."""
+    def lead(self, scores: np.ndarray) -> float:
+        """The right person's lead over the closest rival, in deviations of all people's scores.
+
+        It still tells models apart when they make no errors.
+        """
+        own = np.arange(scores.shape[1]) == self.truth[:, None]
+        rival = np.where(own, -np.inf, scores).max(1)
+        return float(np.mean((scores[own] - rival) / scores.std(1)))
+
+    def summary(self, scores: np.ndarray) -> tuple[str, ...]:
+        """The mean score of a face under its own person's model, the accuracy and the lead."""
         own = scores[np.arange(len(scores)), self.truth]
-        return f"{own.mean():.3f}", f"{self.accuracy(scores):.1f}"
+        return f"{own.mean():.3f}", f"{self.accuracy(scores):.1f}", f"{self.lead(scores):.2f}"
 
 
 def grid(study: Study) -> None:
@@ -92,11 +101,12 @@ def grid(study: Study) -> None:
     rates = {(p, f, m, k): study.accuracy(study.scores(p, f, m, k)) for k, f, m, p in cells}
     figure = Figure(figsize=(8, 6), layout="constrained")
     panels = figure.subplots(2, 2, sharex=True, sharey=True).ravel()
-    print_head("features", "faces", "model", *(f"{k} x {k}" for k in study.states), "mean")
+    print_head("features", "faces", "model", *(f"{k} x {k}" for k in study.states), "lead")
     for axes, (features, pose) in zip(panels, itertools.product(FEATURES, study.sets), strict=True):
         for model, marker in zip(MODELS, "^>so", strict=True):
             row = [rates[pose, features, model, count] for count in study.states]
-            print_row(features, pose, model, *(f"{rate:.1f}" for rate in [*row, np.mean(row)]))
+            leads = [study.lead(study.scores(pose, features, model, k)) for k in study.states]
+            print_row(features, pose, model, *np.round(row, 1), f"{np.mean(leads):.2f}")
             axes.plot(study.states, row, marker=marker, label=model)
         axes.set(title=f"{features}, {pose}", xticks=study.states)
     panels[-1].legend()
@@ -134,7 +144,7 @@ def alignments(study: Study) -> None:
 
 def schedules(study: Study) -> None:
     """Annealing and the separable start, in training and scoring, beside plain sweeps."""
-    print_head("16 x 16 extended, DCT, turned", "bound a site", "accuracy")
+    print_head("16 x 16 extended, DCT, turned", "bound a site", "accuracy", "lead")
     for options in [{}, {"separable_start": True}, {"sweeps": 6}, {"annealing": 3}]:
         scores = study.scores("turned", "DCT", "extended", 16, **options)
         name = ", ".join(f"{key}={value}" for key, value in options.items()) or "3 sweeps"
@@ -143,7 +153,7 @@ def schedules(study: Study) -> None:
 
 def durations(study: Study) -> None:
     """Explicit durations on both axes, beside geometric ones."""
-    print_head("8 x 8, DCT, turned", "durations", "bound a site", "accuracy")
+    print_head("8 x 8, DCT, turned", "durations", "bound a site", "accuracy", "lead")
     for model in ("separable", "extended"):
         for name, options in {"geometric": {}, "explicit": {"durations": True}}.items():
             print_row(
