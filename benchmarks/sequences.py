@@ -20,7 +20,8 @@ Timings = dict[str, dict[str, Timing]]
 def _agrees(job: str, found: Any, truth: Any, tolerance: float) -> bool:
     if job in ("em", "score"):
         found, truth = np.ravel(found), np.ravel(truth)
-        return bool(np.allclose(found[:2], truth[: min(len(found), 2)], rtol=tolerance))
+        count = min(len(found), len(truth), 2)
+        return bool(np.allclose(found[:count], truth[:count], rtol=tolerance))
     found, truth = (
         np.concatenate(list(np.asarray(v) if hasattr(v, "shape") else v)) for v in (found, truth)
     )
@@ -34,8 +35,16 @@ def race(workload: Workload) -> Timings:
     timings: Timings = {job: {} for job in JOBS}
     for name, library in {**PEERS, "jaxhmm": ours}.items():
         for job, call in library(model, data).items():
-            timing = measure(call, compiles=name in ("jaxhmm", "dynamax"))
+            try:
+                timing = measure(call, compiles=name in ("jaxhmm", "dynamax"))
+            except (ValueError, RuntimeError) as error:
+                if name in ("jaxhmm", REFERENCE):
+                    raise
+                print(f"{name} fails at {job} on {workload}: {error}")
+                continue
             truth = timings[job].get(REFERENCE, timing).result
+            if job == "em" and workload.kind == "mixture":
+                truth = truth[:1]  # hmmlearn takes a mixture's new variances about its old means.
             right = _agrees(job, timing.result, truth, 1e-5 if name == "jaxhmm" else 1e-3)
             if name == "jaxhmm" and not right:
                 raise AssertionError(f"{job} on {workload} disagrees with {REFERENCE}")

@@ -14,9 +14,13 @@ def is_table(data: Any) -> bool:
     return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
 
 
+def _is_ready(values: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype.kind in "fiub"
+
+
 def to_array(values: Any, what: str, item: int | None = None) -> np.ndarray:
     """Numbers as a NumPy array, with NaN for pandas' and NumPy's masked missing values."""
-    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+    if _is_ready(values):
         return values
     what = what if item is None else f"Item {item} of {what}"
     try:
