@@ -33,12 +33,12 @@ from .inference import decode as decode
 from .inference import posterior as posterior
 from .inference import score as score
 from .inference import score_all as score_all
-from .models.base import Model as Model
 from .models.embedded import EmbeddedHMM as EmbeddedHMM
 from .models.extended import ExtendedLatticeHMM as ExtendedLatticeHMM
 from .models.hmm import HMM as HMM
 from .models.online import OnlineFilter as OnlineFilter
 from .models.separable import SeparableLatticeHMM as SeparableLatticeHMM
+from .protocol import Model as Model
 from .rules import Prior as Prior
 from .selection import aic as aic
 from .selection import bic as bic

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .linalg import cholesky
 from .numerics import einsum, safe_log, softmax
 
 # Free logarithms are held within this, so that any finite value gives a usable parameter.
@@ -109,7 +110,7 @@ class PositiveDefinite(Constraint):
         return None
 
     def free(self, value: Array) -> Array:
-        factor = jnp.linalg.cholesky(value)
+        factor = cholesky(value)
         slopes = factor / jnp.diagonal(factor, axis1=-2, axis2=-1)[..., None]
         log_scales = 0.5 * jnp.log(jnp.diagonal(value, axis1=-2, axis2=-1))
         return jnp.tril(slopes, -1) + log_scales[..., None] * jnp.eye(value.shape[-1])

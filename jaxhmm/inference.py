@@ -14,9 +14,9 @@ from .data.dataset import Annotations, Dataset
 from .data.traced import read_traced
 from .data.workers import Workers
 from .example import Example
-from .models.base import IMPOSSIBLE, Model, count_features, read_for
 from .numerics import split_rows
 from .progress import progress_bar
+from .protocol import IMPOSSIBLE, Model, count_features, read_for
 from .stacking import count_members, is_stacked, member
 from .strategy import Optimist, compiled, is_tracing
 

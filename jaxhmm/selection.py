@@ -9,9 +9,9 @@ import optax
 from .data.dataset import Annotations
 from .data.examples import join
 from .inference import posterior, score
-from .models.base import Model, read_for
 from .models.hmm import HMM
 from .parameters import is_within, list_parameters
+from .protocol import Model, read_for
 from .training.setup import Frozen, frozen_names
 
 

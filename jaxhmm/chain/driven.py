@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from ..constraints import Constraint, Real
-from ..least_squares import solve_normal
+from ..linalg import solve_normal
 from ..numerics import NEGLIGIBLE, as_float, einsum, normalise_counts, safe_divide, safe_log
 from ..parameters import replace
 from ..rules import Rules

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
-from ..numerics import einsum, finite_shift
+from ..numerics import einsum, finite_shift, pad_axis
 from .blocks import same_ratios, scan_steps
 from .logspace import Filtered, Smoothed
 from .transitions import Message
@@ -84,6 +84,18 @@ def causal(trellis: Trellis) -> tuple[Filtered, Bool[Array, ""]]:
     return Filtered(probs, increments), valid.all()
 
 
+def _sum_pairs(before: Messages, after: Messages) -> Array:
+    """Sum outer products over the steps, in pieces if a running sum's rounding would show."""
+    lanes, states, steps = before.shape
+    if steps <= 2**18:
+        return einsum("bit,bjt->bij", before, after)
+    pieces = -(-steps // 2**14)
+    before, after = (
+        pad_axis(v, pieces * 2**14, -1).reshape(lanes, states, pieces, -1) for v in (before, after)
+    )
+    return einsum("bipt,bjpt->pbij", before, after).sum(0)
+
+
 def smooth(trellis: Trellis) -> tuple[Smoothed, Bool[Array, ""]]:
     """Forward-backward. It is exact if no posterior probability passes through a floored weight.
 
@@ -110,6 +122,6 @@ def smooth(trellis: Trellis) -> tuple[Smoothed, Bool[Array, ""]]:
     # What the floor alone put there is no probability at all: impossible states stay at zero.
     marginals = jnp.where(marginals < _tolerance(probs), 0, marginals)
     onward = likelihoods * backward * (correction / scales)[:, None]
-    pairs = einsum("bit,bjt->bij", probs[..., :-1], onward[..., 1:])
+    pairs = _sum_pairs(probs[..., :-1], onward[..., 1:])
     counts = pairs * jnp.exp(trellis.own_log_probs)
     return Smoothed(trellis.total(increments), marginals, counts), (valid | ~trellis.inside).all()

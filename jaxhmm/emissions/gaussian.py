@@ -12,13 +12,14 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Positive, PositiveDefinite, Real
 from ..example import as_rows
+from ..linalg import cholesky, eigh, whiten
 from ..numerics import NEGLIGIBLE, as_float, einsum, safe_divide
 from ..parameters import replace
 from ..rules import Rules
 from ..strategy import shortcut
 from .base import Emission, Expansion, Inputs, Observations, Table
 from .floors import variance_floor
-from .moments import Correlated, Independent, Moments, outer, survives, whiten
+from .moments import Correlated, Independent, Moments, outer, survives
 
 CovarianceType = Literal["diag", "full", "spherical", "tied"]
 
@@ -212,7 +213,7 @@ class Gaussian(Emission):
         means, spreads = self._by_state()
         noise = jax.random.normal(key, (len(states), self.num_features), means.dtype)
         if self.correlated:
-            return means[states] + einsum("nij,nj->ni", jnp.linalg.cholesky(spreads)[states], noise)
+            return means[states] + einsum("nij,nj->ni", cholesky(spreads)[states], noise)
         return means[states] + jnp.sqrt(spreads)[states] * noise
 
     def take(self, states: Int[Array, " chosen"]) -> Self:
@@ -254,7 +255,7 @@ def floor_covariances(estimate: Array, previous: Array, floor: Any) -> Array:
     estimate = (estimate + estimate.swapaxes(1, 2)) / 2
     rounding = 32 * estimate.shape[1] * jnp.finfo(estimate.dtype).eps
     scales = jnp.sqrt(jnp.maximum(floor, rounding * jnp.diagonal(estimate, axis1=1, axis2=2)))
-    values, vectors = jnp.linalg.eigh(estimate / outer(scales, scales))
+    values, vectors = eigh(estimate / outer(scales, scales))
     # Adding only what is missing leaves a matrix that needs no clipping exactly as it was.
     missing = einsum("kij,kj,klj->kil", vectors, jnp.maximum(1 - values, 0), vectors)
     clipped = estimate + (missing + missing.swapaxes(1, 2)) / 2 * outer(scales, scales)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from ..linalg import whiten
 from ..numerics import einsum, pad_axis
 from ..strategy import pooled, shortcut
 from .base import Expansion, Observations, Table
@@ -115,14 +116,6 @@ class Independent(NamedTuple):
 
     def expansion_pays(self, for_statistics: bool) -> bool:
         return for_statistics or self.means.shape[1] > 8
-
-
-def whiten(covariances: Array) -> tuple[Array, Array]:
-    """The inverse Cholesky factors and the log-determinants."""
-    factors = jnp.linalg.cholesky(covariances)
-    identity = jnp.broadcast_to(jnp.eye(factors.shape[-1], dtype=factors.dtype), factors.shape)
-    inverses = lax.linalg.triangular_solve(factors, identity, left_side=True, lower=True)
-    return inverses, 2 * jnp.log(jnp.diagonal(factors, axis1=-2, axis2=-1)).sum(-1)
 
 
 def marginal(covariance: Array, present: Array) -> Array:

@@ -10,7 +10,7 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Real
-from ..least_squares import solve_normal
+from ..linalg import solve_normal
 from ..numerics import NEGLIGIBLE, as_float, einsum, safe_divide
 from ..parameters import replace
 from ..rules import Rules

@@ -16,8 +16,8 @@ from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example, as_rows, restrict
 from ..numerics import einsum, is_concrete, pad_axis
+from ..protocol import Expectation, Model
 from ..stacking import stack
-from .base import Expectation, Model
 from .starts import Start, check_count, segment
 
 

@@ -17,8 +17,8 @@ from ..emissions.gaussian import Gaussian
 from ..example import Example, restrict
 from ..numerics import einsum, pad_axis, split_rows, sum_over_pieces
 from ..parameters import replace
+from ..protocol import Expectation, Model
 from ..strategy import compiled, on_cpu
-from .base import Expectation, Model
 from .starts import Start, check_count, segment
 
 

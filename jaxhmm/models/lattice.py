@@ -24,8 +24,8 @@ from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example, as_rows
 from ..numerics import einsum, finite_shift
+from ..protocol import Expectation, Model
 from ..strategy import shortcut
-from .base import Expectation, Model
 from .starts import Start, check_count, segment
 
 # Stands in for a density of zero while sweeping, so that a first guess can move off it.

@@ -13,8 +13,8 @@ from ..data.dataset import Annotations, Dataset, read_dataset
 from ..data.examples import join
 from ..emissions.base import Emission
 from ..example import Example
+from ..protocol import Model
 from ..training.trials import most_promising
-from .base import Model
 from .excerpts import excerpt
 from .labellings import labellings
 

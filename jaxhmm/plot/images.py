@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..images.reading import as_pixels
-from ..models.base import Model
+from ..protocol import Model
 from ..tasks.search import Detection, roc_curve
 from .axes import axes_or_new, checked, whole_ticks
 

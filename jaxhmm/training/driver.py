@@ -13,7 +13,7 @@ from ..data.dataset import Dataset
 from ..data.workers import Workers
 from ..example import Example
 from ..inference import check_numbers
-from ..models.base import Model
+from ..protocol import Model
 from ..rules import Rules
 from ..strategy import Optimist, on_cpu
 from . import steps

@@ -12,8 +12,8 @@ from jax.sharding import Mesh
 from ..data.batching import Chunk, fitting, plan_alike, plan_chunks
 from ..data.dataset import Annotations, Dataset
 from ..data.workers import Workers
-from ..models.base import Model, read_for
 from ..progress import progress_bar
+from ..protocol import Model, read_for
 from ..rules import Prior
 from ..stacking import member, stack
 from .driver import Batches, train

@@ -16,9 +16,9 @@ from ..data.batching import pad_chunk, plan_chunks
 from ..data.dataset import Annotations, Dataset
 from ..example import Example
 from ..inference import score
-from ..models.base import IMPOSSIBLE, Model, read_for
 from ..parameters import is_within, list_parameters, map_parameters, replace
 from ..progress import progress_bar
+from ..protocol import IMPOSSIBLE, Model, read_for
 from ..rules import Prior, Rules
 from ..strategy import Optimist, compiled
 from .em import FitResult, check_stopping

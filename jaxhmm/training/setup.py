@@ -9,8 +9,8 @@ import numpy as np
 
 from ..data.dataset import Dataset
 from ..data.workers import Workers
-from ..models.base import Model
 from ..parameters import is_within, list_parameters, map_parameters, replace
+from ..protocol import Model
 from ..rules import Prior, Rules
 
 M = TypeVar("M", bound=Model)

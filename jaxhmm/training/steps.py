@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from ..example import Example
-from ..models.base import Model
+from ..protocol import Model
 from ..rules import Rules
 from ..strategy import compiled
 from .setup import restore_frozen

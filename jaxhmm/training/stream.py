@@ -11,8 +11,8 @@ from jaxtyping import PyTree
 
 from ..data.batching import plan_chunks
 from ..data.workers import Workers
-from ..models.base import Model, read_for
 from ..progress import progress_bar
+from ..protocol import Model, read_for
 from ..rules import Prior, Rules
 from ..strategy import compiled
 from . import steps

@@ -11,8 +11,8 @@ import numpy as np
 from ..data.batching import plan_chunks
 from ..data.dataset import Dataset
 from ..data.workers import Workers
-from ..models.base import Model
 from ..parameters import replace
+from ..protocol import Model
 from ..rules import Rules
 from .driver import Batches, train
 from .setup import make_rules, promote

@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float
 
 from ...data.dataset import Annotations, Dataset, read_dataset
 from ...inference import score, score_all
-from ...models.base import Model, read_for
 from ...parameters import replace
+from ...protocol import Model, read_for
 from ...stacking import member
 from .calibration import Calibration, Margins, fit_calibration
 from .front_end import FrontEnd, list_pictures

@@ -6,9 +6,9 @@ from jax.sharding import Mesh
 
 from ...data.dataset import Annotations, read_dataset
 from ...images.features import Features
-from ...models.base import Model
 from ...models.extended import ExtendedLatticeHMM
 from ...parameters import replace
+from ...protocol import Model
 from .calibration import Calibration
 from .classifier import Classifier
 from .front_end import list_pictures, spread

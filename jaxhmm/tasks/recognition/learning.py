@@ -9,9 +9,9 @@ from jax.sharding import Mesh
 from jaxtyping import ArrayLike, Float
 
 from ...data.dataset import Dataset
-from ...models.base import Model
 from ...numerics import as_float
 from ...parameters import replace
+from ...protocol import Model
 from ...rules import Prior
 from ...stacking import stack
 from ...training.em import fit_each

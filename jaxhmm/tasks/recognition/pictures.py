@@ -10,10 +10,10 @@ from ...data.dataset import Dataset, read_dataset
 from ...emissions.gaussian import Gaussian
 from ...emissions.mixture import GaussianMixture
 from ...images.features import Features
-from ...models.base import Model
 from ...models.hmm import HMM
 from ...numerics import as_float
 from ...parameters import replace
+from ...protocol import Model
 from ...rules import Prior
 from ...training.em import fit
 from .front_end import fit_front_end, spread

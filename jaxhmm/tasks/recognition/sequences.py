@@ -8,8 +8,8 @@ import numpy as np
 from ...data.dataset import Dataset
 from ...emissions.gaussian import Gaussian
 from ...emissions.mixture import GaussianMixture
-from ...models.base import Model
 from ...parameters import replace
+from ...protocol import Model
 from ...rules import Prior
 from ...training.em import fit
 from .labels import select

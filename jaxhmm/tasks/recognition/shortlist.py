@@ -8,9 +8,9 @@ from jax.sharding import Mesh
 from ...data.dataset import Dataset
 from ...data.workers import Workers
 from ...inference import score_all
-from ...models.base import Model
 from ...models.extended import ExtendedLatticeHMM
 from ...parameters import replace
+from ...protocol import Model
 from ...stacking import count_members, member
 from .labels import select
 from .templates import Template

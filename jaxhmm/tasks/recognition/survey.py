@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ...inference import decode
-from ...models.base import Model
+from ...protocol import Model
 from .front_end import spread
 
 # No state is ignored altogether: a class enrolled later may differ just there.

@@ -15,10 +15,11 @@ from jaxtyping import Float
 from ...chain.markov import MarkovChain
 from ...emissions.gaussian import CovarianceType, Gaussian
 from ...emissions.mixture import GaussianMixture
-from ...emissions.moments import LOG_TAU, whiten
+from ...emissions.moments import LOG_TAU
 from ...images.features import DCT
 from ...images.pixels import Opacity, Picture, to_colour, to_grey
 from ...images.resizing import resize
+from ...linalg import whiten
 from ...models.hmm import HMM
 from ...numerics import logaddexp, safe_log
 from ...rules import Prior

@@ -11,15 +11,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, PRNGKeyArray, PyTree
 
-from ..data.dataset import Dataset, read_dataset, size_fault
-from ..data.single import check_values, read_example, run_padded, with_columns
-from ..emissions.base import Emission
-from ..example import Example, as_rows
-from ..numerics import is_concrete
-from ..parameters import Parametrised, replace
-from ..rules import Rules
-from ..stacking import is_stacked
-from ..strategy import Optimist, compiled, is_tracing
+from .data.dataset import Dataset, read_dataset, size_fault
+from .data.single import check_values, read_example, run_padded, with_columns
+from .emissions.base import Emission
+from .example import Example, as_rows
+from .numerics import is_concrete
+from .parameters import Parametrised, replace
+from .rules import Rules
+from .stacking import is_stacked
+from .strategy import Optimist, compiled, is_tracing
 
 
 class Expectation(NamedTuple):
