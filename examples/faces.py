@@ -28,11 +28,11 @@ SHOWN = 4
 
 
 def digits() -> tuple[list[np.ndarray], list[str]]:
-    """600 handwritten digits at 24 x 24, each moved by up to 2 pixels and turned by up to 15°."""
+    """400 handwritten digits at 24 x 24, each moved by up to 2 pixels and turned by up to 15°."""
     from sklearn.datasets import load_digits
 
     data, rng, pictures = load_digits(), np.random.default_rng(0), []
-    chosen = rng.permutation(len(data.images))[:600]
+    chosen = rng.permutation(len(data.images))[:400]
     for digit in data.images[chosen]:
         picture = Image.fromarray(np.pad(digit / 16, 1).astype(np.float32))
         picture = picture.resize((24, 24), Image.Resampling.BILINEAR).rotate(
@@ -83,10 +83,14 @@ def main() -> None:
     truth = labels[~trains]
     print(f"{len(set(labels))} classes, {len(train)} pictures to train on, {len(test)} to test")
 
-    figure = Figure(figsize=(2 * len(MODELS), 2.2 * SHOWN), layout="constrained")
-    columns = figure.subplots(SHOWN, len(MODELS)).T
+    # Most of a run on the digits is compiling, so there the embedded model goes one way only.
+    models = {
+        name: way for name, way in MODELS.items() if arguments.folder or "columns" not in name
+    }
+    figure = Figure(figsize=(2 * len(models), 2.2 * SHOWN), layout="constrained")
+    columns = figure.subplots(SHOWN, len(models)).T
     shown = np.linspace(0, len(test) - 1, SHOWN, dtype=int)
-    for (name, options), column in zip(MODELS.items(), columns, strict=True):
+    for (name, options), column in zip(models.items(), columns, strict=True):
         start = time.perf_counter()
         classifier = jh.fit_classifier(train, labels[trains], calibrate=False, **options)
         accuracy = np.mean(classifier.predict(test) == truth)
