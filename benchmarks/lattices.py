@@ -46,7 +46,7 @@ def _row(name: str, states: int, data: np.ndarray) -> list:
         measure(lambda: jitted(models, data)),
     )
     np.testing.assert_allclose(on_host.result, in_jit.result, rtol=1e-4)
-    step = measure(lambda: jh.fit(model, data, max_iter=5, tol=None)).warm / 5 / len(data)
+    step = measure(lambda: jh.fit(model, data, max_iter=2, tol=None)).warm / 2 / len(data)
     score, inside = (timing.warm / on_host.result.size for timing in (on_host, in_jit))
     return [
         name,
@@ -61,7 +61,7 @@ def _row(name: str, states: int, data: np.ndarray) -> list:
 
 def report(names: list[str] = list(MODELS), sizes: tuple[int, ...] = (16, 40)) -> str:  # noqa: B006
     """Each model's time for one lattice under one model."""
-    data = lattices(32)
+    data = lattices(8)
     rows: Iterator[list] = (_row(name, states, data) for name in names for states in sizes)
     header = [
         "model",

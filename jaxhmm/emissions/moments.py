@@ -100,9 +100,9 @@ class Independent(NamedTuple):
             constant = -0.5 * (jnp.log(variance) + LOG_TAU)
             return jnp.where(present, constant, 0) - (0.5 / variance) * difference**2
 
-        if x.shape[1] > 8:
+        if x.shape[1] > 32:
             return lax.map(lambda state: by_feature(x, *state).sum(1), self).T
-        # Written out, a few features fuse into one pass that is as quick as a product.
+        # Written out, the features fuse into one pass: for a few, as quick as a product.
         columns = x.T[:, None], self.means.T[..., None], self.variances.T[..., None]
         return sum(map(by_feature, *columns), jnp.zeros((), x.dtype)).T
 
