@@ -1,6 +1,6 @@
 """The image models, in multiples of the cost of their emission table alone."""
 
-from collections.abc import Iterator
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -18,17 +18,23 @@ MODELS = {
 }
 
 
-def patches(count: int, size: int = 64) -> np.ndarray:
+# Flat sky gives states so narrow that the Gaussians must leave their quickest form.
+SCENES = {"petals": ("flower.jpg", (70, 120)), "sky and roof": ("china.jpg", (4, 50))}
+
+
+def patches(count: int, size: int = 64, scene: str = "sky and roof") -> np.ndarray:
     """Grey pictures: one part of a photograph, shifted a little and with noise."""
-    rng, photo = np.random.default_rng(0), load_sample_image("china.jpg")[::2, ::2].mean(-1) / 255
-    corners = rng.integers(8, size=(count, 2)) + np.array([4, 50])
+    (name, corner), rng = SCENES[scene], np.random.default_rng(0)
+    photo = load_sample_image(name)[::2, ::2].mean(-1) / 255
+    corners = rng.integers(8, size=(count, 2)) + np.array(corner)
     pictures = np.stack([photo[y : y + size, x : x + size] for y, x in corners])
     return np.clip(pictures + 0.02 * rng.normal(size=pictures.shape), 0, 1).astype(np.float32)
 
 
-def lattices(count: int, size: int = 64) -> np.ndarray:
+def lattices(count: int, size: int = 64, scene: str = "sky and roof") -> np.ndarray:
     """The paper's features; from 64 pixels, 53 x 53 x 16."""
-    return np.asarray(jax.jit(jax.vmap(jh.DCT(window=12, coefficients=4)))(patches(count, size)))
+    describe = jax.jit(jax.vmap(jh.DCT(window=12, coefficients=4)))
+    return np.asarray(describe(patches(count, size, scene)))
 
 
 def yardstick(states: int) -> float:
@@ -38,7 +44,8 @@ def yardstick(states: int) -> float:
     return measure(lambda: product(a, b)).warm
 
 
-def _row(name: str, states: int, data: np.ndarray) -> list:
+def _row(scene: str, name: str, states: int) -> list:
+    data = lattices(8, scene=scene)
     model = jh.fit(MODELS[name].from_data(data, (states, states)), data, max_iter=2).model
     models, jitted, unit = jh.stack([model] * 4), jax.jit(jh.score_all), yardstick(states)
     on_host, in_jit = (
@@ -49,6 +56,7 @@ def _row(name: str, states: int, data: np.ndarray) -> list:
     step = measure(lambda: jh.fit(model, data, max_iter=2, tol=None)).warm / 2 / len(data)
     score, inside = (timing.warm / on_host.result.size for timing in (on_host, in_jit))
     return [
+        scene,
         name,
         f"{states} x {states}",
         1e3 * unit,
@@ -59,11 +67,11 @@ def _row(name: str, states: int, data: np.ndarray) -> list:
     ]
 
 
-def report(names: list[str] = list(MODELS), sizes: tuple[int, ...] = (16, 40)) -> str:  # noqa: B006
+def report() -> str:
     """Each model's time for one lattice under one model."""
-    data = lattices(8)
-    rows: Iterator[list] = (_row(name, states, data) for name in names for states in sizes)
+    rows = itertools.starmap(_row, itertools.product(SCENES, MODELS, (16, 40)))
     header = [
+        "pictures",
         "model",
         "states",
         "yardstick (ms)",

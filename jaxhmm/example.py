@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
+from .strategy import complete
+
 
 class Example(NamedTuple):
     """An observation at each site of a sequence `(T,)` or a lattice `(H, W)`.
@@ -38,6 +40,8 @@ class Example(NamedTuple):
         Emissions then never see padding or a wholly missing frame, and what they do see lies in
         their support, so that discarding its density leaves the gradient finite.
         """
+        if complete.value:
+            return self, jnp.ones(self.x.shape[:-1], bool) if self.mask is None else self.mask
         observed = ~jnp.isnan(self.x).all(-1)
         observed = observed if self.mask is None else observed & self.mask
         # The first observed site; `argmax` would find it too, but without vectorising.

@@ -133,7 +133,7 @@ def _run(
     repeats: int = 1,
 ) -> Iterator[tuple[Chunk, Any]]:
     """Each chunk with its results, which start with its scores, as NumPy arrays."""
-    workers, optimist = Workers(mesh), Optimist()
+    workers, optimist = Workers(mesh), Optimist(dataset.is_complete)
     chunks = plan_chunks(dataset.shapes(), functools.cache(one.footprint), workers, repeats)
 
     def run(job: int) -> Any:

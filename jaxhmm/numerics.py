@@ -18,6 +18,8 @@ einsum = functools.partial(jnp.einsum, precision="highest")
 # Less weight than this is rounding noise: a state that gets no more keeps its parameters.
 NEGLIGIBLE = 1e-10
 
+_MOST_TERMS = 64
+
 
 def is_concrete(tree: PyTree) -> bool:
     """Whether every value is known now, rather than being traced by `jit`, `vmap` or `grad`."""
@@ -106,6 +108,27 @@ def split_rows(values: Array, size: int, fill: Any = 0) -> Array:
     """Cut the first axis into pieces of `size` rows, filling up the last."""
     pieces = -(-len(values) // size)
     return pad_axis(values, pieces * size, fill=fill).reshape(pieces, size, *values.shape[1:])
+
+
+def sum_rows(values: Array) -> Array:
+    """The sum over the last axis, as a product, which XLA does several times quicker than `sum`."""
+    return einsum("...n,n->...", values, jnp.ones(values.shape[-1], values.dtype))
+
+
+def sum_terms(function: Callable[..., Array], axis: int, *arrays: Array) -> Array:
+    """The sum of an elementwise `function` of `arrays` over one axis, which all of them have.
+
+    Written out, the terms fuse into one pass, whereas XLA's reduction would store them all. Long
+    sums take a loop of such passes, for which `function` must give zero from zeros.
+    """
+    terms = [jnp.moveaxis(values, axis, 0) for values in arrays]
+    if len(terms[0]) <= _MOST_TERMS:
+        return functools.reduce(jnp.add, map(function, *terms))
+    size = -(-len(terms[0]) // -(-len(terms[0]) // 32))
+    groups = [split_rows(rows, size) for rows in terms]
+    add = lambda total, group: (total + sum_terms(function, 0, *group), None)  # noqa: E731
+    zeros = jnp.zeros_like(jax.eval_shape(function, *(rows[0] for rows in terms)))
+    return lax.scan(add, zeros, groups)[0]
 
 
 def pairwise_sum(values: Float[Array, "lanes steps"]) -> Float[Array, " lanes"]:

@@ -196,7 +196,7 @@ class Model(Parametrised):
             return _call(self, method, example, *args)
 
         def run(example: Example) -> Any:
-            return Optimist()(_call, self, method, example, *args)
+            return Optimist(False)(_call, self, method, example, *args)
 
         return run_padded(run, example) if self.ndim == 1 else run(example)
 

@@ -14,14 +14,26 @@ from jaxtyping import PyTree
 
 T = TypeVar("T")
 
-# Both contexts are part of jit's cache key, so a trace is never reused under another setting.
-optimistic = jax.make_user_context(default_value=False)
+# These contexts are part of jit's cache key, so a trace is never reused under another setting.
+optimistic = jax.make_user_context(default_value=None)
 platform = jax.make_user_context(default_value=None)
+# Whether the host has found every observation present and valid, and has padded with real ones.
+complete = jax.make_user_context(default_value=False)
 
 
 def on_cpu() -> bool:
     """Whether to shape work for a CPU. `with platform("gpu")` tries the other shapes anywhere."""
     return (platform.value or jax.default_backend()) == "cpu"
+
+
+def missing(x: Array) -> Array:
+    """Where observations are NaN. For `complete` data that is a constant, which XLA folds away."""
+    return jnp.zeros(x.shape, bool) if complete.value else jnp.isnan(x)
+
+
+def none_missing(x: Array) -> Any:
+    """Whether no observation is NaN; for `complete` data, simply True."""
+    return complete.value or ~jnp.isnan(x).any()
 
 
 def is_tracing() -> bool:
@@ -32,14 +44,20 @@ def is_tracing() -> bool:
 def compiled(function: Callable[..., T], static: int | tuple[int, ...] = ()) -> Callable[..., T]:
     """`jax.jit`, with the quickest CPU compiler where this is the outermost call.
 
-    JAX 0.10 still has XLA's older emitters, which compile these kernels in half the time.
+    JAX 0.10 still has XLA's older emitters, which compile these kernels in half the time. They
+    fail to vectorise the exact branches, so an `Optimist`'s second try does without them.
     """
     plain = jax.jit(function, static_argnums=static)
     if jax.__version_info__ >= (0, 11):
         return plain
     options = {"xla_cpu_use_fusion_emitters": False}
     quick = jax.jit(function, static_argnums=static, compiler_options=options)
-    return functools.wraps(function)(lambda *args: (plain if is_tracing() else quick)(*args))
+
+    @functools.wraps(function)
+    def call(*args: Any) -> T:
+        return (plain if optimistic.value is False or is_tracing() else quick)(*args)
+
+    return call
 
 
 @jax.custom_batching.custom_vmap
@@ -64,13 +82,27 @@ def _pooled_batched(size: int, batched: Any, values: Array) -> tuple[Array, bool
     return pooled(values.sum(0)), False
 
 
-def shortcut(valid: Array, fast: Callable[..., T], exact: Callable[[], T], *operands: Array) -> T:
+def stored(values: Array) -> Array:
+    """The same values, computed once and laid out in this order.
+
+    XLA would fuse a transpose into every use, and on a CPU nothing but a branch stops it.
+    """
+    if not on_cpu():
+        return values
+    first = values[(0,) * values.ndim]
+    blank = lambda values: jnp.zeros(values.size, values.dtype)  # noqa: E731
+    return lax.cond(everywhere(~(first < first)), jnp.ravel, blank, values).reshape(values.shape)
+
+
+def shortcut(valid: Any, fast: Callable[..., T], exact: Callable[[], T], *operands: Array) -> T:
     """Give `fast(*operands)` if `valid` holds throughout the batch, and otherwise `exact()`.
 
     One choice for the whole batch stays a real branch under `vmap`. Inside `optimistic(True)`,
     `exact` is not even compiled, and an invalid result is NaN instead; see `Optimist`. The NaN
     then goes in through the `operands`, if there are any, to save a pass over a large result.
     """
+    if valid is True:
+        return fast(*operands)
     valid = everywhere(valid)
 
     def spoil(tree: Any) -> Any:
@@ -79,19 +111,8 @@ def shortcut(valid: Array, fast: Callable[..., T], exact: Callable[[], T], *oper
 
     if optimistic.value:
         return fast(*spoil(operands)) if operands else spoil(fast())
-    shapes = {}
-
-    def flat(branch: Callable[[], T]) -> Any:
-        """Flat results keep XLA from imposing the exact branch's memory layout on the fast one."""
-        result = branch()
-        shapes["result"] = jax.tree.map(lambda v: jax.ShapeDtypeStruct(v.shape, v.dtype), result)
-        return jax.tree.map(jnp.ravel, result)
-
     # Without the checkpoint, `grad` would fill the exact branch's residuals even when it is idle.
-    result = lax.cond(
-        valid, lambda: flat(lambda: fast(*operands)), lambda: flat(jax.checkpoint(exact))
-    )
-    return jax.tree.map(lambda values, like: values.reshape(like.shape), result, shapes["result"])
+    return lax.cond(valid, lambda: fast(*operands), jax.checkpoint(exact))
 
 
 class Optimist:
@@ -99,19 +120,24 @@ class Optimist:
 
     Most data never needs them, and they are over half of the compile time. `witness` picks from
     a result the array that is NaN if a shortcut was invalid; the call is then made again in full.
+    Data that `is_complete` is also spared the handling of missing values.
     """
 
     def __init__(
-        self, witness: Callable[[Any], PyTree] = lambda result: jax.tree.leaves(result)[0]
+        self,
+        is_complete: bool,
+        witness: Callable[[Any], PyTree] = lambda result: jax.tree.leaves(result)[0],
     ) -> None:
-        self._witness = witness
+        self._is_complete, self._witness = is_complete, witness
         self._hopeful = True
 
     def __call__(self, function: Callable[..., T], *args: Any) -> T:
-        if self._hopeful:
-            with optimistic(True):
-                result = function(*args)
-            if not np.isnan(np.asarray(self._witness(result))).any():
-                return result
-            self._hopeful = False
-        return function(*args)
+        with complete(self._is_complete):
+            if self._hopeful:
+                with optimistic(True):
+                    result = function(*args)
+                if not np.isnan(np.asarray(self._witness(result))).any():
+                    return result
+                self._hopeful = False
+            with optimistic(False):
+                return function(*args)

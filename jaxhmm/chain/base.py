@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
@@ -86,6 +87,10 @@ class Chain(Parametrised):
     def shortest_path(self) -> int:
         """The fewest steps in which an allowed end can be reached. Needs concrete values."""
         return 1
+
+    def reach(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each state, a first and a last step outside which no path of up to `steps` has it."""
+        return np.zeros(self.num_states, int), np.full(self.num_states, steps - 1)
 
     def expected_log_probability(self, statistics: PyTree) -> Float[Array, ""]:
         """The expected log-probability of a path, but for the final weights, which are fixed."""

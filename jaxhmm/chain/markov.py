@@ -178,6 +178,13 @@ class MarkovChain(Chain):
             reached = reached | (reached[..., None] & allowed).any(-2)
         raise ValueError("No path through this chain reaches a state that `final` allows.")
 
+    def reach(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        if self.offsets is None or self.ends is None or max(self.offsets) < 1:
+            return super().reach(steps)
+        gaps = np.arange(self.num_states) - np.array(self.ends)[:, None]
+        before, after = -(-np.maximum([gaps[0], -gaps[1]], 0) // max(self.offsets))
+        return before, steps - 1 - after
+
     def stationary(self) -> Float[Array, " states"]:
         """The long-run share of time in each state, starting from `initial`.
 

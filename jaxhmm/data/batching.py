@@ -138,16 +138,24 @@ def _chunk_size(count: int, sites: Shape, footprint: int, hands: int, is_small: 
 
 
 def pad_chunk(examples: Examples, chunk: Chunk) -> Example:
-    """The chunk as one example with a first axis. Spare rows repeat a member with no weight."""
+    """The chunk as one example with a first axis. Spare rows repeat a member with no weight.
+
+    Spare sites repeat an observation, so that complete data needs no cleaning on the device.
+    """
     # A chunk that only keeps step with another data set's has no members of its own.
     members = examples.take(chunk.members) if chunk.members else _cropped(examples[0], chunk.sites)
     (x, masks, inputs, states, _), ndim, count = members.fields, len(chunk.sites), len(members)
 
-    def pad(parts: Any, fill: float) -> np.ndarray:
-        padded = np.full((chunk.size, *chunk.sites, *parts[0].shape[ndim:]), fill, parts[0].dtype)
-        if isinstance(parts, np.ndarray):
-            padded[*map(slice, parts.shape)] = parts
+    def pad(parts: Any, fill: Any = None) -> np.ndarray:
+        padded = _aligned((chunk.size, *chunk.sites, *parts[0].shape[ndim:]), parts[0].dtype)
+        # A whole row of padding is far quicker to copy than one site is to broadcast.
+        blank = np.empty_like(padded[0])
+        blank[...] = parts[0][(0,) * ndim] if fill is None else fill
+        if isinstance(parts, np.ndarray) and parts.shape[2:] == padded.shape[2:]:
+            steps = parts.shape[1]
+            padded[:count, :steps], padded[:count, steps:] = parts, blank[steps:]
         else:
+            padded[:count] = blank
             for row, part in zip(padded, parts, strict=False):
                 row[slice(len(part)) if ndim == 1 else tuple(map(slice, part.shape))] = part
         padded[count:] = padded[0]
@@ -159,9 +167,18 @@ def pad_chunk(examples: Examples, chunk: Chunk) -> Example:
         masks = [np.ones(shape, bool) for shape in members.shapes()]
     weights = np.zeros(chunk.size, x[0].dtype)
     weights[: len(chunk.members)] = members.weights()
-    fields = zip((x, masks, inputs, states), (0, False, 0, -1), strict=True)
+    fields = zip((x, masks, inputs, states), (None, False, None, -1), strict=True)
     padded = Example(*(None if parts is None else pad(parts, fill) for parts, fill in fields))
     return padded._replace(weight=weights)
+
+
+def _aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """An empty array that starts on a cache line, which JAX can then use without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 2**16:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def _cropped(example: Example, sites: Shape) -> Examples:

@@ -1,5 +1,6 @@
 """A data set on the host: examples in any of the usual layouts, read and checked once."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypedDict, Unpack
@@ -59,6 +60,12 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.examples)
 
+    @functools.cached_property
+    def is_complete(self) -> bool:
+        """Whether every value is there: none is masked, NaN or infinite."""
+        x, mask, inputs, *_ = self.examples.fields
+        return mask is None and _all_finite(x) and (inputs is None or _all_finite(inputs))
+
     def name(self, index: int) -> str:
         """How an error refers to an example."""
         return f"{NAMES[self.ndim].capitalize()} {index}"
@@ -100,6 +107,18 @@ class Dataset:
             for index, example in enumerate(group, start):
                 if found := fault(join([example])):
                     raise ValueError(f"{self.name(index)} has {found}.")
+
+
+def _all_finite(arrays: Any) -> bool:
+    if isinstance(arrays, np.ndarray):
+        return bool(np.isfinite(arrays).all())
+    return all(np.isfinite(np.concatenate(run, None)).all() for run in _runs(arrays))
+
+
+def _runs(arrays: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Enough arrays at a time to make a call on them worth its overhead."""
+    together = max(2**18 * len(arrays) // sum(values.size for values in arrays), 1)
+    return (arrays[start : start + together] for start in range(0, len(arrays), together))
 
 
 def size_fault(sites: tuple[int, ...], least: tuple[int, ...]) -> str | None:
@@ -167,7 +186,8 @@ def read_dataset(
         weights = _check_weights(annotations.get("weights"), count).astype(dtype)
         examples = Examples(examples.fields._replace(weight=weights))
     dataset = Dataset(examples, ndim, indexes, stacked and "mask" not in columns)
-    dataset.check(_non_finite)
+    if not dataset.is_complete:
+        dataset.check(_non_finite)
     return dataset
 
 

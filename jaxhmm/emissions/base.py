@@ -23,17 +23,28 @@ Table = Float[Array, "observations states"]
 
 
 class Expansion(NamedTuple):
-    """An exponential family's log-densities as the product `terms @ coefficients.T`.
+    """An exponential family's log-densities as the product `coefficients @ terms`.
 
     Attributes:
-        accurate: Whether that product is free of serious cancellation, and of NaN.
-        statistics: Turns `weights.T @ terms` into what `Emission.statistics` would give.
+        cancellation: For each state, the size of the terms that must cancel, over what is
+            harmless; infinite if `terms` holds NaN.
+        statistics: Turns `(terms @ weights).T` into what `Emission.statistics` would give.
     """
 
-    terms: Float[Array, "observations terms"]
+    terms: Float[Array, "terms observations"]
     coefficients: Float[Array, "states terms"]
-    accurate: Bool[Array, ""]
+    cancellation: Float[Array, " states"]
     statistics: Callable[[Float[Array, "states terms"]], PyTree]
+
+    @property
+    def sound(self) -> Bool[Array, " states"]:
+        """The states whose sums are worth using."""
+        return self.cancellation < 8
+
+    @property
+    def accurate(self) -> Bool[Array, ""]:
+        """Whether the product leaves errors near 1e-5 of a log-density."""
+        return self.sound.all() & (self.cancellation.mean() < 1)
 
 
 class Emission(Parametrised):

@@ -16,7 +16,7 @@ from ..linalg import cholesky, eigh, whiten
 from ..numerics import NEGLIGIBLE, as_float, einsum, safe_divide
 from ..parameters import replace
 from ..rules import Rules
-from ..strategy import shortcut
+from ..strategy import pooled, shortcut
 from .base import Emission, Expansion, Inputs, Observations, Table
 from .floors import variance_floor
 from .moments import Correlated, Independent, Moments, outer, survives
@@ -115,24 +115,22 @@ class Gaussian(Emission):
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
         gaussians = self._by_state()
-        if not gaussians.expansion_pays(for_statistics=False):
-            return gaussians.log_density(x)
-        terms, coefficients, accurate, _ = gaussians.expand(x)
-        product = functools.partial(einsum, "kf,nf->kn")
-        exact = lambda: gaussians.log_density(x).T  # noqa: E731
-        return shortcut(accurate, lambda left: product(left, terms), exact, coefficients).T
+        if gaussians.expansion_pays(for_statistics=False):
+            return _by_product(gaussians, x)
+        return gaussians.log_density(x) if self.correlated else _by_difference(gaussians, x)
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Moments:
         gaussians = self._by_state()
         if not gaussians.expansion_pays(for_statistics=True):
             return gaussians.statistics(x, weights)
-        terms, _, accurate, from_sums = gaussians.expand(x)
-        sums = einsum("kn,nf->kf", weights.T, terms)
-        fast = from_sums(sums)
+        expansion = gaussians.expand(x)
+        sums = einsum("kn,fn->kf", weights.T, expansion.terms)
+        fast = expansion.statistics(sums)
         # A state may prove far narrower than it was, and then the sums have cancelled after all.
-        at_centre = from_sums(sums * (jnp.arange(sums.shape[1]) == sums.shape[1] - 1))
-        accurate &= survives(fast, at_centre)
-        return shortcut(accurate, lambda: fast, lambda: gaussians.statistics(x, weights))
+        at_centre = expansion.statistics(sums * (jnp.arange(sums.shape[1]) == sums.shape[1] - 1))
+        sound = (pooled(1 - expansion.sound.astype(jnp.int32)) == 0) & survives(fast, at_centre)
+        exact = functools.partial(gaussians.statistics, x, weights, (sound, fast))
+        return shortcut(sound, lambda: fast, exact)
 
     def _prior_moments(self, rules: Rules) -> tuple[Moments, Array]:
         """The prior as pseudo-observations, and how many of them count towards the covariance."""
@@ -223,6 +221,26 @@ class Gaussian(Emission):
         if self.covariances.ndim == 2:
             return chosen
         return replace(chosen, covariances=self._by_state()[1][states])
+
+
+def _by_product(gaussians: Independent | Correlated, x: Observations) -> Table:
+    """The log-densities as one product, unless that would cancel."""
+    expansion = gaussians.expand(x)
+    return shortcut(
+        expansion.accurate,
+        lambda coefficients: einsum("kf,fn->kn", coefficients, expansion.terms),
+        lambda: gaussians.log_density(x).T,
+        expansion.coefficients,
+    ).T
+
+
+@jax.custom_jvp
+def _by_difference(gaussians: Independent, x: Observations) -> Table:
+    """Quicker for a few features. Not so its derivative, which needs a reduction for each."""
+    return gaussians.log_density(x)
+
+
+_by_difference.defjvp(functools.partial(jax.jvp, _by_product))
 
 
 def _covariance_shape(covariance_type: str, states: int, size: int) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ deviations from the centre, so it reports whether it is accurate.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,11 +15,12 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ..linalg import whiten
-from ..numerics import einsum, pad_axis
-from ..strategy import pooled, shortcut
+from ..numerics import einsum, pad_axis, split_rows, sum_rows, sum_terms
+from ..strategy import missing, none_missing, pooled, shortcut, stored
 from .base import Expansion, Observations, Table
 
 LOG_TAU = math.log(math.tau)
+_RUNS = 16
 
 
 class Moments(NamedTuple):
@@ -37,24 +39,38 @@ class Moments(NamedTuple):
         return Moments(self.count, first, self.second - cross)
 
 
+# Which states' moments are already accurate, and those moments.
+Known = tuple[Array, Moments] | None
+
+
+def _each_state(of_state: Callable[..., Moments], known: Known, *parts: Array) -> Moments:
+    """The moments of one state after another. Narrow states are usually few, so skip the rest."""
+    if known is None:
+        return lax.map(lambda own: of_state(*own), parts)
+
+    def unless_known(row: tuple) -> Moments:
+        return lax.cond(row[0], lambda: row[1], lambda: of_state(*row[2]))
+
+    return lax.map(unless_known, (*known, parts))
+
+
 def outer(a: Array, b: Array) -> Array:
     """The outer product on the last axis."""
     return a[..., :, None] * b[..., None, :]
 
 
-def _is_accurate(cancellation: Array, x: Observations) -> Array:
-    """Whether terms of this size, which must cancel, leave errors near 1e-5 of a log-density."""
-    return (cancellation.max() < max(128 * x.shape[1], 512)) & ~jnp.isnan(x).any()
+def _cancellation(terms: Array, x: Observations) -> Array:
+    return jnp.where(none_missing(x), terms.ravel() / max(128 * x.shape[1], 512), jnp.inf)
 
 
 def survives(found: Moments, at_centre: Moments) -> Array:
-    """Whether a batch's squares stand clear of the rounding of what was subtracted to get them.
+    """For each state, whether a batch's squares stand clear of the rounding of what was subtracted.
 
     That is about the squares that the same weights would have had, all at the centre.
     """
     parts = jnp.broadcast_arrays(found.count, *(_squares(m) for m in (found, at_centre)))
     count, squares, subtracted = pooled(lax.stop_gradient(jnp.stack(parts)))
-    return ((count < 4) | (squares >= 1e-4 * subtracted)).all()
+    return ((count < 4) | (squares >= 1e-4 * subtracted)).all(1)
 
 
 def _squares(moments: Moments) -> Array:
@@ -67,9 +83,14 @@ def _centre(means: Array, precisions: Array) -> Array:
     return lax.stop_gradient((means * precisions).sum(0) / precisions.sum(0))
 
 
+def _columns(x: Observations) -> Float[Array, "features observations"]:
+    """Laid out once, so that work on a feature runs along the observations."""
+    return stored(x.T) if x.shape[1] > 2 else x.T
+
+
 def residuals(x: Observations, mean: Array) -> tuple[Array, Array]:
     """Which features are present, and their differences from `mean`, zero for the others."""
-    present = ~jnp.isnan(x)
+    present = ~missing(x)
     return present, jnp.where(present, x - mean, 0)
 
 
@@ -91,28 +112,39 @@ class Independent(NamedTuple):
             count = jnp.broadcast_to(sums[:, -1:], offsets.shape)
             return Moments(count, sums[:, :size], sums[:, size:-1]).about(offsets)
 
-        terms = jnp.concatenate([x - centre, (x - centre) ** 2, jnp.ones_like(x[:, :1])], 1)
-        return Expansion(terms, jnp.concatenate(parts, 1), _is_accurate(distances, x), statistics)
+        columns = _columns(x) - centre[:, None]
+        terms = jnp.concatenate([columns, columns**2, jnp.ones_like(columns[:1])])
+        return Expansion(terms, jnp.concatenate(parts, 1), _cancellation(distances, x), statistics)
+
+    def weights(self) -> tuple[Array, Array]:
+        """The factor on each feature's squared difference in the log-density, and its constant."""
+        return -0.5 / self.variances, -0.5 * (jnp.log(self.variances) + LOG_TAU)
 
     def log_density(self, x: Observations) -> Table:
-        def by_feature(x: Array, mean: Array, variance: Array) -> Array:
+        def of_feature(x: Array, mean: Array, factor: Array, constant: Array) -> Array:
             present, difference = residuals(x, mean)
-            constant = -0.5 * (jnp.log(variance) + LOG_TAU)
-            return jnp.where(present, constant, 0) - (0.5 / variance) * difference**2
+            return jnp.where(present, constant, 0) + factor * difference**2
 
-        if x.shape[1] > 32:
-            return lax.map(lambda state: by_feature(x, *state).sum(1), self).T
-        # Written out, the features fuse into one pass: for a few, as quick as a product.
-        columns = x.T[:, None], self.means.T[..., None], self.variances.T[..., None]
-        return sum(map(by_feature, *columns), jnp.zeros((), x.dtype)).T
+        parts = self.means, *self.weights()
+        return sum_terms(of_feature, 0, _columns(x)[:, None], *(p.T[..., None] for p in parts)).T
 
-    def statistics(self, x: Observations, weights: Table) -> Moments:
+    def statistics(self, x: Observations, weights: Table, known: Known = None) -> Moments:
+        # The observations in a few runs, to be added up side by side before any reduction.
+        size = -(-len(x) // (8 * _RUNS)) * 8
+        runs = split_rows(x, size).swapaxes(1, 2)
+        weights = pad_axis(weights.T, len(runs) * size, 1).reshape(-1, len(runs), 1, size)
+
         def of_state(mean: Array, weights: Array) -> Moments:
-            present, difference = residuals(x, mean)
-            parts = present.astype(x.dtype), difference, difference**2
-            return Moments(*(einsum("n,nd->d", weights, part) for part in parts))
+            def total(power: int) -> Array:
+                def term(x: Array, weights: Array) -> Array:
+                    present, difference = residuals(x, mean[:, None])
+                    return weights * (difference**power if power else present)
 
-        return lax.map(lambda state: of_state(*state), (self.means, weights.T))
+                return sum_rows(sum_terms(term, 0, runs, weights))
+
+            return Moments(*map(total, range(3)))
+
+        return _each_state(of_state, known, self.means, weights)
 
     def expansion_pays(self, for_statistics: bool) -> bool:
         return for_statistics or self.means.shape[1] > 8
@@ -134,7 +166,7 @@ class Correlated(NamedTuple):
         whiteners, log_determinants = whiten(self.covariances)
         precisions = einsum("kji,kjl->kil", whiteners, whiteners)
         centre = _centre(self.means, jnp.diagonal(precisions, axis1=1, axis2=2))
-        offsets, x, size = self.means - centre, x - centre, x.shape[1]
+        offsets, size = self.means - centre, x.shape[1]
         slopes = einsum("kij,kj->ki", precisions, offsets)
         constants = -0.5 * ((slopes * offsets).sum(1) + log_determinants + size * LOG_TAU)
         # One quadratic form in [x, 1].
@@ -148,12 +180,12 @@ class Correlated(NamedTuple):
             sums = sums.reshape(-1, size + 1, size + 1)
             return Moments(sums[:, -1, -1:], sums[:, -1, :-1], sums[:, :-1, :-1]).about(offsets)
 
-        x = pad_axis(x, size + 1, 1, fill=1)
-        terms = outer(x, x).reshape(len(x), -1)
-        return Expansion(terms, coefficients, _is_accurate(cancellation, x), statistics)
+        columns = stored(pad_axis(x.T - centre[:, None], size + 1, fill=1))
+        terms = (columns[:, None] * columns).reshape(-1, len(x))
+        return Expansion(terms, coefficients, _cancellation(cancellation, x), statistics)
 
     def log_density(self, x: Observations) -> Table:
-        columns = x.T  # Laid out once, so that each state's work runs along the observations.
+        columns = x.T
 
         def complete(mean: Array, whitener: Array, log_determinant: Array) -> Array:
             squares = einsum("ij,jn->in", whitener, columns - mean[:, None]) ** 2
@@ -167,14 +199,14 @@ class Correlated(NamedTuple):
             return -0.5 * ((white**2).sum(1) + log_determinants + present.sum(1) * LOG_TAU)
 
         return shortcut(
-            ~jnp.isnan(x).any(),
+            none_missing(x),
             lambda: lax.map(
                 lambda state: complete(*state), (self.means, *whiten(self.covariances))
             ),
             lambda: lax.map(jax.checkpoint(lambda state: partial(*state)), self),
         ).T
 
-    def statistics(self, x: Observations, weights: Table) -> Moments:
+    def statistics(self, x: Observations, weights: Table, known: Known = None) -> Moments:
         columns = pad_axis(x.T, x.shape[1] + 1, fill=1)
 
         def sums(differences: Array, weights: Array) -> Moments:
@@ -199,9 +231,9 @@ class Correlated(NamedTuple):
             return Moments(count, first, second + spread)
 
         return shortcut(
-            ~jnp.isnan(x).any(),
-            lambda: lax.map(lambda state: complete(*state), (self.means, weights.T)),
-            lambda: lax.map(lambda state: partial(*state), (*self, weights.T)),
+            none_missing(x),
+            lambda: _each_state(complete, known, self.means, weights.T),
+            lambda: _each_state(partial, None, *self, weights.T),
         )
 
     def expansion_pays(self, for_statistics: bool) -> bool:

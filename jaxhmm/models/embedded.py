@@ -15,9 +15,10 @@ from ..chain.markov import MarkovChain
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example, as_rows, restrict
-from ..numerics import einsum, is_concrete, pad_axis
+from ..numerics import einsum, is_concrete
 from ..protocol import Expectation, Model
 from ..stacking import stack
+from .reach import Reach
 from .starts import Start, check_count, segment
 
 
@@ -118,34 +119,17 @@ class EmbeddedHMM(Model):
         states = None if example.states is None else _orient_states(example.states, 1)
         return Example(x, mask, inputs, states)
 
-    def _reach(self, example: Example) -> np.ndarray | None:
-        """The lines that each super-state can explain, if that is well short of all of them.
-
-        A no-skip chain held to both ends is in state s only from line s to line H - S + s.
-        """
-        chain, lines, supers = self.outer, len(example.x), len(self.counts)
-        held = isinstance(chain, MarkovChain) and (chain.offsets, chain.ends) == (
-            (0, 1),
-            (0, supers - 1),
-        )
-        if held and 0 < lines - supers + 1 < 0.6 * lines:
-            return np.arange(supers)[:, None] + np.arange(lines - supers + 1)
-        return None
+    def _reach(self, example: Example) -> Reach:
+        """Lines come in whole vectors, as the inner chains read them."""
+        return Reach.of(self.outer, len(example.x), multiple=8)
 
     def _grouped(self, example: Example) -> tuple[np.ndarray, Example, Array]:
-        """The emission's states in groups, and each group's lines `(groups, steps, lines, ...)`.
-
-        Super-states share one group unless each has a reach of its own. Lines come after steps,
-        and in whole vectors, as the inner chains read them; spare ones count as unobserved.
-        """
+        """The emission's states in groups, and each group's lines `(groups, steps, lines, ...)`."""
         reach, (clean, observed) = self._reach(example), example.cleaned()
-        lines = np.arange(len(observed))[None] if reach is None else reach
-        spare = [(0, 0), (0, -lines.shape[1] % 8)]
-        real, lines = np.pad(np.ones_like(lines, bool), spare), np.pad(lines, spare)
         parts = Example(clean.x, inputs=clean.inputs, states=clean.states), observed
-        clean, observed = jax.tree.map(lambda values: values[lines].swapaxes(1, 2), parts)
-        numbers = np.maximum(_numbering(self.counts, self.super_axis), 0).reshape(len(lines), -1)
-        return numbers, clean, observed & real[:, None]
+        clean, observed = jax.tree.map(lambda part: reach.by_group(part).swapaxes(1, 2), parts)
+        numbers = np.maximum(_numbering(self.counts, self.super_axis), 0)
+        return numbers.reshape(len(observed), -1), clean, observed
 
     def _inner_pass(self, method: str, example: Example) -> Any:
         """A chain method's result for each super-state on each line within its reach."""
@@ -165,14 +149,7 @@ class EmbeddedHMM(Model):
 
     def _on_all_lines(self, values: Array, example: Example, fill: float) -> Array:
         """From `(super-state, line within reach, ...)` to `(line, super-state, ...)`."""
-        reach, supers, lines = self._reach(example), len(values), len(example.x)
-        values = values[:, : lines if reach is None else reach.shape[1]]
-        if reach is not None:
-            # Reading rows of H + 1 entries as rows of H moves row s along by s.
-            rest = values.shape[2:]
-            values = pad_axis(values, lines + 1, 1, fill).reshape(-1, *rest)[: supers * lines]
-            values = values.reshape(supers, lines, *rest)
-        return values.swapaxes(0, 1)
+        return self._reach(example).on_all_lines(values, fill).swapaxes(0, 1)
 
     def _outer_evidence(self, line_scores: Array, example: Example) -> tuple[Array, Any]:
         evidence = self._on_all_lines(line_scores, example, -np.inf)
@@ -198,9 +175,7 @@ class EmbeddedHMM(Model):
         example = self._by_lines(example)
         inner = self._inner_pass("smooth", example)
         outer = self.outer.smooth(*self._outer_evidence(inner.log_likelihood, example))
-        reach, shares = self._reach(example), outer.marginals.T
-        shares = shares if reach is None else jnp.take_along_axis(shares, reach, 1)
-        shares = pad_axis(shares, inner.marginals.shape[1], 1)
+        shares = self._reach(example).by_state(outer.marginals.T)
         moves = jax.tree.map(lambda leaf: einsum("sl,sl...->s...", shares, leaf), inner.statistics)
         weights = (inner.marginals * shares[..., None, None]).transpose(0, 3, 2, 1)
 

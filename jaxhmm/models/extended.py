@@ -10,7 +10,8 @@ from jax import Array
 from jaxtyping import PRNGKeyArray
 
 from ..example import Example, restrict
-from .lattice import Coupling, Lattice
+from .coupling import Coupling
+from .lattice import Lattice
 from .separable import SeparableLatticeHMM
 
 
@@ -31,7 +32,7 @@ class ExtendedLatticeHMM(Lattice):
 
     separable_start: bool = eqx.field(static=True, default=False, kw_only=True)
 
-    subscripts: ClassVar[tuple[str, str]] = ("hwi", "hwj")
+    subscripts: ClassVar[tuple[str, str]] = ("ihw", "jhw")
 
     def separable(self) -> SeparableLatticeHMM:
         """The separable model with the same parameters."""
@@ -45,10 +46,11 @@ class ExtendedLatticeHMM(Lattice):
             shared = self.separable().mean_field(example._replace(states=None)).horizontal.marginals
         else:
             shared = super().first_guess(example)
-        return jnp.broadcast_to(shared, (len(example.x), *shared.shape))
+        return jnp.broadcast_to(shared[:, None], (len(shared), *example.x.shape[:2]))
 
     def along(self, axis: int, method: str, evidence: Array, example: Example) -> Any:
         chain, length = (self.vertical, self.horizontal)[axis], example.extent(axis)
+        evidence = jnp.moveaxis(evidence, 0, -1)
         if example.states is not None:
             evidence = restrict(evidence, example.states[..., axis])
         run = jax.vmap(lambda line: getattr(chain, method)(line, length), 1 - axis)
@@ -63,10 +65,11 @@ class ExtendedLatticeHMM(Lattice):
 
             scores, statistics = jax.tree.map(drop, (scores, statistics))
             by_site = drop(by_site, -1 if method == "viterbi" else 0)
-        totals = scores.sum(), by_site.swapaxes(0, 1 - axis)
+        by_site = by_site.swapaxes(0, 1 - axis)
         if method == "viterbi":
-            return totals
-        return type(result)(*totals, jax.tree.map(lambda leaf: leaf.sum(0), statistics[0]))
+            return scores.sum(), by_site
+        statistics = jax.tree.map(lambda leaf: leaf.sum(0), statistics[0])
+        return type(result)(scores.sum(), jnp.moveaxis(by_site, -1, 0), statistics)
 
     def pair_states(self, vertical: Array, horizontal: Array) -> Array:
         return jnp.stack([vertical, horizontal], -1)

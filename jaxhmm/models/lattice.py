@@ -17,39 +17,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, PRNGKeyArray, PyTree
+from jaxtyping import Float, PRNGKeyArray
 
 from ..chain.base import Chain, Posterior
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
-from ..example import Example, as_rows
-from ..numerics import einsum, finite_shift
+from ..example import Example
+from ..numerics import einsum, finite_shift, sum_rows, weighted_log
 from ..protocol import Expectation, Model
-from ..strategy import shortcut
+from .coupling import Coupling, table_coupling
+from .reach import Reach
 from .starts import Start, check_count, segment
-
-# Stands in for a density of zero while sweeping, so that a first guess can move off it.
-_RULED_OUT = -1e5
-
-
-class Coupling(NamedTuple):
-    """How the observations tie the two sets of chains together.
-
-    Attributes:
-        vertical: The expected log-emissions of the vertical states, given horizontal marginals.
-        horizontal: The reverse.
-        statistics: The emission's statistics, given both.
-        impossible: Whether both together put weight on a density of zero.
-    """
-
-    vertical: Callable[[Array], Array]
-    horizontal: Callable[[Array], Array]
-    statistics: Callable[[Array, Array], PyTree]
-    impossible: Callable[[Array, Array], Any] = lambda vertical, horizontal: False
 
 
 class MeanField(NamedTuple):
-    """The bound, and the posteriors of the two sets of chains that reach it."""
+    """The bound, and the posteriors of the two sets of chains that reach it, states first."""
 
     bound: Float[Array, ""]
     vertical: Posterior
@@ -79,7 +61,7 @@ class Lattice(Model):
     ndim: ClassVar[int] = 2
     parts: ClassVar[tuple[str, ...]] = ("vertical", "horizontal", "emission")
     pseudo_count: ClassVar[float] = 1.0
-    # The subscripts of the two sets' marginals: sites h and w, states i and j.
+    # The subscripts of the two sets' marginals: states i and j, sites h and w.
     subscripts: ClassVar[tuple[str, str]]
 
     def __check_init__(self) -> None:
@@ -152,47 +134,13 @@ class Lattice(Model):
         """Call `smooth` or `viterbi` on each chain of one axis, adding up scores and statistics."""
 
     def table_coupling(self, example: Example) -> Coupling:
-        """The coupling through the table of every site's log-density in every state."""
-        clean, observed = example.cleaned()
-        x, inputs = as_rows(clean.x), as_rows(clean.inputs)
-        expansion = self.emission.expand(x)
-        if expansion is None:
-            table = self.emission.log_density(x, inputs)
-        else:  # The product is made here to get it in the order in which it is read.
-            product = partial(einsum, "nf,kf->nk", expansion.terms)
-            exact = partial(self.emission.log_density, x, inputs)
-            table = shortcut(expansion.accurate, product, exact, expansion.coefficients)
-        table = table.reshape(*observed.shape, *self.state_shape)
-        down, across = self.subscripts
-
-        def pairs(vertical: Array, horizontal: Array) -> Array:
-            return einsum(
-                f"{down},{across},hw->hwij", vertical, horizontal, observed.astype(table.dtype)
-            )
-
-        def expect(given: str, wanted: str, marginals: Array) -> Array:
-            at_sites = einsum(f"hwij,{given}->hw{wanted[-1]}", finite, marginals)
-            return einsum(f"hw{wanted[-1]}->{wanted}", jnp.where(observed[..., None], at_sites, 0))
-
-        def statistics(vertical: Array, horizontal: Array) -> PyTree:
-            return self.emission.statistics(
-                x, pairs(vertical, horizontal).reshape(len(x), -1), inputs
-            )
-
-        def impossible(vertical: Array, horizontal: Array) -> Array:
-            return ((table == -jnp.inf) & (pairs(vertical, horizontal) > 1e-7)).any()
-
-        has_zeros = expansion is None
-        finite = jnp.where(table == -jnp.inf, _RULED_OUT, table) if has_zeros else table
-        coupling = Coupling(
-            partial(expect, across, down), partial(expect, down, across), statistics
-        )
-        return coupling._replace(impossible=impossible) if has_zeros else coupling
+        """The coupling of a chain on every line, through the table of log-densities."""
+        return table_coupling(self.emission, example, Reach.of(self.vertical, len(example.x)))
 
     def first_guess(self, example: Example) -> Array:
         """Horizontal marginals before any evidence: a soft uniform segmentation."""
         nothing = jnp.zeros((example.x.shape[1], self.state_shape[1]), self._dtype(example))
-        return self.horizontal.smooth(nothing, example.extent(1)).marginals
+        return self.horizontal.smooth(nothing, example.extent(1)).marginals.T
 
     def _dtype(self, example: Example) -> Any:
         return jnp.result_type(example.x, *jax.tree.leaves(self))
@@ -201,13 +149,14 @@ class Lattice(Model):
         """Eq. 16 and then eq. 17, with the evidence divided by `heat`."""
         evidence = coupling.vertical(across) / heat
         # The entropy below is a difference, so first take out what all states have in common.
-        evidence -= finite_shift(evidence.max(-1, keepdims=True))
+        evidence -= finite_shift(evidence.max(0))
         vertical = self.along(0, "smooth", evidence, example)
         horizontal = self.along(
             1, "smooth", coupling.horizontal(vertical.marginals) / heat, example
         )
         # E[log p(vertical) - log q(vertical)]; the horizontal normaliser is the rest of eq. 14.
-        divergence = vertical.log_likelihood - (vertical.marginals * evidence).sum()
+        expected = weighted_log(vertical.marginals, evidence).reshape(len(evidence), -1)
+        divergence = vertical.log_likelihood - sum_rows(expected).sum()
         return MeanField(horizontal.log_likelihood + divergence, vertical, horizontal)
 
     def _run(
@@ -279,10 +228,10 @@ class Lattice(Model):
         def decode(coupling: Coupling) -> tuple[Array, Array]:
             across = self._from_cold(example, coupling).horizontal.marginals
             first, rows = self.along(0, "viterbi", coupling.vertical(across), example)
-            down = jax.nn.one_hot(rows, self.state_shape[0], dtype=across.dtype)
+            down = jax.nn.one_hot(rows, self.state_shape[0], dtype=across.dtype, axis=0)
             second, columns = self.along(1, "viterbi", coupling.horizontal(down), example)
             impossible = coupling.impossible(
-                down, jax.nn.one_hot(columns, self.state_shape[1], dtype=across.dtype)
+                down, jax.nn.one_hot(columns, self.state_shape[1], dtype=across.dtype, axis=0)
             )
             score = jnp.where(impossible | (first == -jnp.inf), -jnp.inf, second)
             states = self.pair_states(rows, columns)

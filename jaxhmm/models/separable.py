@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
-from ..emissions.base import Emission, Expansion
+from ..emissions.base import Emission
+from ..emissions.gaussian import Gaussian
 from ..example import Example, as_rows, restrict
-from ..numerics import einsum
 from ..strategy import shortcut
-from .lattice import Coupling, Lattice
+from .coupling import Coupling, shared_by_lines
+from .lattice import Lattice
+from .pooling import centred_coupling, factored_coupling
 
 
 class SeparableLatticeHMM(Lattice):
@@ -30,7 +32,7 @@ class SeparableLatticeHMM(Lattice):
         annealing: How many sweeps on softened evidence come before those.
     """
 
-    subscripts: ClassVar[tuple[str, str]] = ("hi", "wj")
+    subscripts: ClassVar[tuple[str, str]] = ("ih", "jw")
 
     def footprint(self, sites: tuple[int, ...]) -> int:
         if type(self.emission).expand is Emission.expand:
@@ -40,48 +42,30 @@ class SeparableLatticeHMM(Lattice):
     def coupled(self, example: Example, use: Callable[[Coupling], Any]) -> Any:
         clean, observed = example.cleaned()
         expansion = self.emission.expand(as_rows(clean.x))
+
+        def exactly() -> Any:
+            if isinstance(self.emission, Gaussian) and not self.emission.correlated:
+                gaussians = self.emission._by_state()
+                return use(centred_coupling(gaussians, example, self.state_shape))
+            return use(shared_by_lines(self.table_coupling(example), observed.shape))
+
         if expansion is None:
-            return use(self.table_coupling(example))
-        terms = jnp.where(observed[..., None], expansion.terms.reshape(*observed.shape, -1), 0)
+            return exactly()
         return shortcut(
             expansion.accurate,
-            lambda: use(self._factored_coupling(terms, expansion)),
-            lambda: use(self.table_coupling(example)),
+            lambda: use(factored_coupling(expansion, observed, self.state_shape)),
+            exactly,
         )
-
-    def _factored_coupling(self, terms: Array, expansion: Expansion) -> Coupling:
-        """No table is needed: the terms are summed against one axis's marginals first."""
-        height, width, size = terms.shape
-        coefficients = expansion.coefficients.reshape(*self.state_shape, size)
-        # Each product has its operands in the order in which they lie, so none is transposed.
-        by_row, by_column = (
-            as_rows(c.transpose(1, 2, 0)) for c in (coefficients, coefficients.swapaxes(0, 1))
-        )
-
-        def row_sums(across: Array) -> Array:
-            weights = jnp.broadcast_to(across.T, (height, *across.T.shape))
-            return einsum("hjw,hwf->hjf", weights, terms).reshape(height, -1)
-
-        def vertical(across: Array) -> Array:
-            return einsum("hm,mi->hi", row_sums(across), by_row)
-
-        def horizontal(down: Array) -> Array:
-            sums = einsum("ih,hm->im", down.T, terms.reshape(height, -1)).reshape(-1, width, size)
-            return einsum("wm,mj->wj", sums.swapaxes(0, 1).reshape(width, -1), by_column)
-
-        def statistics(down: Array, across: Array) -> Any:
-            sums = einsum("ih,hm->im", down.T, row_sums(across))
-            return expansion.statistics(sums.reshape(-1, size))
-
-        return Coupling(vertical, horizontal, statistics)
 
     def along(self, axis: int, method: str, evidence: Array, example: Example) -> Any:
+        evidence = evidence.T
         if example.states is not None:
             # Every site on a line has its say, so sites that disagree rule out all states.
             known = jnp.moveaxis(example.states[..., axis], axis, 0)
             evidence = restrict(evidence[:, None], known).min(1)
         chain = (self.vertical, self.horizontal)[axis]
-        return getattr(chain, method)(evidence, example.extent(axis))
+        result = getattr(chain, method)(evidence, example.extent(axis))
+        return result if method == "viterbi" else result._replace(marginals=result.marginals.T)
 
     def pair_states(self, vertical: Array, horizontal: Array) -> Array:
         return jnp.stack(jnp.meshgrid(vertical, horizontal, indexing="ij"), -1)

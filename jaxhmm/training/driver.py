@@ -39,9 +39,11 @@ class Batches:
         self._warm: dict[int, PyTree] = {}
         # Padded batches beyond this many bytes are made again for each iteration, not kept.
         self._room = 2**26 if on_cpu() else 2**31
-        self._optimist = Optimist()
+        self.is_complete = all(dataset.is_complete for dataset in datasets)
+        self._optimist = Optimist(self.is_complete)
         self._starter = Optimist(
-            lambda warm: [np.sum(leaf) for leaf in jax.device_get(jax.tree.leaves(warm))]
+            self.is_complete,
+            lambda warm: [np.sum(leaf) for leaf in jax.device_get(jax.tree.leaves(warm))],
         )
 
     def __len__(self) -> int:
@@ -144,7 +146,7 @@ def _on_device(
     advance: Callable[[int], Any],
 ) -> tuple[Model, np.ndarray, np.ndarray]:
     """Small data fits one chunk, and a round trip would cost more than an iteration."""
-    batch, optimist = batches.batch(0), Optimist(lambda run: run.objective)
+    batch, optimist = batches.batch(0), Optimist(batches.is_complete, lambda run: run.objective)
     blank = np.zeros((steps.LONGEST_BURST, *threshold.shape), threshold.dtype)
     warm, watch, history = batches.warm(model, batch, 0), Watch.begin(threshold), blank[:0]
     # A burst is cut short for large chunks, so that progress shows and interrupts are heard.

@@ -76,7 +76,7 @@ def fit_gradient(
     rules = make_rules(model, dataset, prior, frozen, variance_floor)
     problem = model, _buckets(model, dataset), rules, np.asarray(sites, rules.floor.dtype)
     free, state = _begin(optimiser, model, rules)
-    best, history, converged, optimist = model, [], False, Optimist()
+    best, history, converged, optimist = model, [], False, Optimist(dataset.is_complete)
     with progress_bar(max_iter, "Fitting") as bar:
         while len(history) < max_iter and not converged:
             objective, current, free, state = optimist(_step, optimiser, free, state, *problem)

@@ -1,0 +1,98 @@
+"""The separable model's couplings that need no table of every site in every state.
+
+The observations are first pooled along one axis, by that axis's marginals. Each line then holds
+one summary for each state across it, and only those meet the emission's parameters.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, PyTree
+
+from ..emissions.base import Expansion
+from ..emissions.moments import Independent, Moments
+from ..example import Example
+from ..numerics import einsum, pad_axis, safe_divide, sum_rows, sum_terms
+from ..strategy import missing, stored
+from .coupling import Coupling
+
+Pools = Float[Array, "states features lines"]
+
+
+def factored_coupling(expansion: Expansion, observed: Array, states: tuple[int, int]) -> Coupling:
+    """For an exponential family, whose summaries are sums of its terms."""
+    # Each product has its operands in the order in which they lie, so none is transposed.
+    terms = jnp.where(observed, expansion.terms.reshape(-1, *observed.shape), 0).swapaxes(0, 1)
+    height, size, width = terms.shape
+    coefficients = expansion.coefficients.reshape(*states, size)
+    by_row = coefficients.transpose(2, 1, 0).reshape(-1, states[0])
+    by_column = coefficients.swapaxes(0, 1).reshape(states[1], -1)
+
+    def column_sums(down: Array) -> Array:
+        return einsum("ih,hm->im", down, terms.reshape(height, -1)).reshape(-1, width)
+
+    def vertical(across: Array) -> Array:
+        row_sums = einsum("mw,wj->mj", terms.reshape(-1, width), across.T).reshape(height, -1)
+        return einsum("hm,mi->hi", row_sums, by_row).T
+
+    def horizontal(down: Array) -> Array:
+        return einsum("jm,mw->jw", by_column, column_sums(down))
+
+    def statistics(down: Array, across: Array) -> PyTree:
+        sums = einsum("mw,wj->mj", column_sums(down), across.T).reshape(len(down), size, -1)
+        return expansion.statistics(sums.swapaxes(1, 2).reshape(-1, size))
+
+    return Coupling(vertical, horizontal, statistics)
+
+
+def centred_coupling(gaussians: Independent, example: Example, states: tuple[int, int]) -> Coupling:
+    """For diagonal Gaussians however narrow: each summary is taken about its own mean."""
+    x, mask = example.x, example.mask
+    x = x if mask is None else jnp.where(mask[..., None], x, jnp.nan)
+    pool = functools.partial(_pool, missing if mask is None else jnp.isnan)
+    # With the pooled axis first, and the lines last and in whole vectors.
+    by_row, by_column = (
+        pad_axis(stored(x.transpose(order)), -(-lines // 8) * 8, 2)
+        for order, lines in zip([(1, 2, 0), (0, 2, 1)], x.shape[:2], strict=True)
+    )
+    means, factors, constants = (
+        part.reshape(*states, -1, 1) for part in (gaussians.means, *gaussians.weights())
+    )
+
+    def evidence(pools: tuple[Pools, ...], *parameters: Array) -> Array:
+        def term(count: Array, centre: Array, scatter: Array, *own: Array) -> Array:
+            mean, factor, constant = own
+            return count * (constant + factor * (centre - mean) ** 2) + factor * scatter
+
+        cells = sum_terms(term, 2, *(part[None] for part in pools), *parameters)
+        return stored(sum_terms(jnp.positive, 1, stored(cells)))
+
+    def vertical(across: Array) -> Array:
+        return evidence(pool(by_row, across), means, factors, constants)[:, : len(x)]
+
+    def horizontal(down: Array) -> Array:
+        parameters = (part.swapaxes(0, 1) for part in (means, factors, constants))
+        return evidence(pool(by_column, down), *parameters)[:, : x.shape[1]]
+
+    def statistics(down: Array, across: Array) -> Moments:
+        counts, centres, scatters = pool(by_row, across)
+        down, gaps = stored(pad_axis(down, counts.shape[2], 1))[:, None, None], centres - means
+        parts = counts, counts * gaps, counts * gaps**2 + scatters
+        return Moments(*(sum_rows(stored(down * part)).reshape(-1, x.shape[2]) for part in parts))
+
+    return Coupling(vertical, horizontal, statistics)
+
+
+def _pool(is_gap: Callable, x: Array, marginals: Array) -> tuple[Pools, Pools, Pools]:
+    """The weight, the mean and the scatter that each state gets along the first axis."""
+    shape, x, marginals = x.shape[1:], x.reshape(len(x), -1), stored(marginals)
+    counts = einsum("ks,sm->km", marginals, (~is_gap(x)).astype(x.dtype))
+    centres = safe_divide(einsum("ks,sm->km", marginals, jnp.where(is_gap(x), 0, x)), counts)
+
+    def term(x: Array, weights: Array) -> Array:
+        return weights * jnp.where(is_gap(x), 0, x - centres) ** 2
+
+    scatters = stored(sum_terms(term, 0, x, marginals.T[..., None]))
+    return counts.reshape(-1, *shape), centres.reshape(-1, *shape), scatters.reshape(-1, *shape)
