@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxhmm as jh
 
-from .lattices import lattices, patches
+from .lattices import SCENES, lattices, patches
 from .peers import dynamax_model
 from .timing import measure, table
 from .workloads import GRID, Workload
@@ -36,6 +36,7 @@ def other_calls() -> str:
             "dynamax",
             jitted(jax.vmap(theirs, (0, None)), many, x),
         ),
+        "`posterior` in `jit`": (jitted(jh.posterior, model, x), "", None),
         "`grad` of the score": (
             jitted(jax.grad(lambda model, x: jh.score(model, x).sum()), model, x),
             "dynamax",
@@ -53,6 +54,15 @@ def other_calls() -> str:
         ),
         "`DCT`, 400 pictures of 64 x 64": (jitted(jax.vmap(jh.DCT(12, 4)), pictures), "", None),
     }
+
+    faces = np.concatenate([patches(50, scene=scene) for scene in SCENES])
+    trained: list[jh.Classifier] = []
+    calls["`fit_classifier`, 20 classes of 5 pictures"] = (
+        lambda: trained.append(jh.fit_classifier(faces, np.arange(100) // 5)),
+        "",
+        None,
+    )
+    calls["`predict`, those 100 pictures"] = (lambda: trained[0].predict(faces), "", None)
 
     def rows() -> Iterator[list]:
         for name, (call, peer, peers_call) in calls.items():

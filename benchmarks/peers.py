@@ -67,6 +67,12 @@ def dynamax_model(model: jh.HMM) -> tuple[Any, Any, Any]:
             hmms.PoissonHMM(states, emission.num_features),
             {"emission_rates": emission.rates},
         )
+    elif isinstance(emission, jh.Bernoulli):
+        twin = hmms.BernoulliHMM(states, emission.num_features)
+        values = {"emission_probs": emission.probs}
+    elif isinstance(emission, jh.Multinomial):
+        twin = hmms.MultinomialHMM(states, 1, emission.num_features, emission.trials)
+        values = {"emission_probs": emission.probs[:, None]}
     elif isinstance(emission, jh.GaussianMixture):
         twin = hmms.DiagonalGaussianMixtureHMM(states, *emission.means.shape[1:])
         values = {
@@ -74,6 +80,9 @@ def dynamax_model(model: jh.HMM) -> tuple[Any, Any, Any]:
             "emission_means": emission.means,
             "emission_scale_diags": emission.covariances**0.5,
         }
+    elif emission.covariance_type == "tied":
+        twin = hmms.SharedCovarianceGaussianHMM(states, emission.num_features)
+        values = {"emission_means": emission.means, "emission_covariances": emission.covariances}
     elif emission.covariance_type == "full":
         twin = hmms.GaussianHMM(states, emission.num_features)
         values = {"emission_means": emission.means, "emission_covariances": emission.covariances}
@@ -93,6 +102,7 @@ def dynamax(model: jh.HMM, data: Any) -> Jobs:
         return {}
     twin, params, properties = dynamax_model(model)
     x = jnp.asarray(data, int if isinstance(model.emission, jh.Categorical) else None)
+    x = x[:, :, None] if isinstance(model.emission, jh.Multinomial) else x
     state = twin.initialize_m_step_state(params, properties)
 
     @jax.jit

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import jax
 
-from . import calls, cold, lattices, sequences, workloads
+from . import calls, cold, families, lattices, sequences, workloads
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
@@ -36,6 +36,7 @@ def race_sequences(seed: int, write: bool) -> str:
 def main() -> None:
     parts = {
         "sequences": lambda: race_sequences(options.seed, options.write),
+        "families": families.report,
         "calls": calls.other_calls,
         "lattices": lattices.report,
         "first": cold.first_fits,

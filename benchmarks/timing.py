@@ -1,6 +1,7 @@
 """Timing a call, measuring its memory, and laying out the results."""
 
 import contextlib
+import ctypes
 import math
 import re
 import statistics
@@ -37,7 +38,8 @@ def _once(call: Callable[[], Any]) -> tuple[float, Any]:
 
 def measure(call: Callable[[], Any], compiles: bool = True, budget: float = 0.4) -> Timing:
     """The median of repeated calls, for about `budget` seconds. Memory needs Linux."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)  # Or a call could reuse freed memory unseen.
         Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
     before = _megabytes("VmRSS")
     cold, result = _once(call)

@@ -16,7 +16,7 @@ from .data.workers import Workers
 from .example import Example
 from .numerics import split_rows
 from .progress import progress_bar
-from .protocol import IMPOSSIBLE, Model, count_features, read_for
+from .protocol import IMPOSSIBLE, Model, count_features, read_for, sees_complete_data
 from .stacking import count_members, is_stacked, member
 from .strategy import Optimist, compiled, is_tracing
 
@@ -77,6 +77,7 @@ def score_all(
         batch = read_traced(data, one.ndim, one.emission.num_features, **annotations)
         return _in_chunks(functools.partial(_each_pair, models), batch, one)
     dataset = read_for(one, data, **annotations)
+    dataset.check_sizes(models.shortest_example())
     scores = np.empty((len(dataset), count_members(models)), _result_type(one, dataset))
     for chunk, found in _run(models, one, dataset, _each_pair, mesh, count_members(models)):
         scores[chunk.members] = found[: len(chunk.members)]
@@ -84,7 +85,7 @@ def score_all(
 
 
 def _result_type(model: Model, dataset: Dataset) -> np.dtype:
-    return np.result_type(dataset.examples[0].x, jax.tree.leaves(model)[0].dtype)
+    return np.result_type(dataset.dtype, jax.tree.leaves(model)[0].dtype)
 
 
 @functools.partial(compiled, static=0)
@@ -133,7 +134,7 @@ def _run(
     repeats: int = 1,
 ) -> Iterator[tuple[Chunk, Any]]:
     """Each chunk with its results, which start with its scores, as NumPy arrays."""
-    workers, optimist = Workers(mesh), Optimist(dataset.is_complete)
+    workers, optimist = Workers(mesh), Optimist(sees_complete_data(one, dataset))
     chunks = plan_chunks(dataset.shapes(), functools.cache(one.footprint), workers, repeats)
 
     def run(job: int) -> Any:

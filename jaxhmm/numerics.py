@@ -145,13 +145,16 @@ def sum_over_pieces(
     """Add up `function(rows, weights)` over pieces of `size` rows; it is linear in `weights`."""
     if len(weights) <= size:
         return function(rows, weights)
-    pieces = (
-        jax.tree.map(lambda part: split_rows(part, size, None), rows),
-        split_rows(weights, size),
-    )
-    shapes = jax.eval_shape(function, *jax.tree.map(lambda rows: rows[0], pieces))
+    # A table of weights is laid out with its rows last, as it comes and as products take it.
+    axis = -1 if weights.ndim == 2 else 0
+    pieces = jax.tree.map(lambda part: split_rows(part, size, None), rows)
+    pieces = pieces, jax.vmap(lambda piece: piece.swapaxes(0, axis))(split_rows(weights, size))
+
+    def of_piece(rows: PyTree, weights: Array) -> PyTree:
+        return function(rows, weights.swapaxes(0, axis))
 
     def add(total: PyTree, piece: PyTree) -> tuple[PyTree, None]:
-        return jax.tree.map(jnp.add, total, function(*piece)), None
+        return jax.tree.map(jnp.add, total, of_piece(*piece)), None
 
+    shapes = jax.eval_shape(of_piece, *jax.tree.map(lambda rows: rows[0], pieces))
     return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), pieces)[0]

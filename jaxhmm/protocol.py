@@ -237,6 +237,17 @@ def read_for(model: Model, data: Any, **annotations: Any) -> Dataset:
     return dataset
 
 
+def sees_complete_data(model: Model, *datasets: Dataset) -> bool:
+    """Whether emissions will be shown only values that are present and have passed `read_for`.
+
+    A user's own class may make up others for a family that it holds, so it is not trusted to.
+    """
+    kinds: set[type] = set()
+    jax.tree.leaves(model, lambda node: kinds.add(type(node)) or False)
+    own = all(k.__module__.startswith("jaxhmm.") for k in kinds if issubclass(k, eqx.Module))
+    return own and all(dataset.is_complete for dataset in datasets)
+
+
 @functools.partial(compiled, static=1)
 def _call(model: Model, method: str, *args: Any) -> Any:
     return getattr(model, method)(*args)

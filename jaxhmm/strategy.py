@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import Tracer
 from jax.extend.core import find_top_trace
 from jaxtyping import PyTree
 
@@ -87,11 +88,14 @@ def stored(values: Array) -> Array:
 
     XLA would fuse a transpose into every use, and on a CPU nothing but a branch stops it.
     """
-    if not on_cpu():
+    if not (on_cpu() and isinstance(values, Tracer)):
         return values
     first = values[(0,) * values.ndim]
-    blank = lambda values: jnp.zeros(values.size, values.dtype)  # noqa: E731
-    return lax.cond(everywhere(~(first < first)), jnp.ravel, blank, values).reshape(values.shape)
+    return lax.cond(everywhere(~(first < first)), jnp.ravel, _blank, values).reshape(values.shape)
+
+
+def _blank(values: Array) -> Array:
+    return jnp.zeros(values.size, values.dtype)
 
 
 def shortcut(valid: Any, fast: Callable[..., T], exact: Callable[[], T], *operands: Array) -> T:

@@ -39,6 +39,18 @@ def enumerate_chain(chain, log_emissions):
     return logsumexp(logs), marginals, pairs, logs.max(), paths[logs.argmax()]
 
 
+def forward_backward(chain, log_emissions):
+    """The log-likelihood, the marginals and the expected moves, by the textbook's recursions."""
+    moves, alphas = log(chain.transition), [log(chain.initial) + log_emissions[0]]
+    betas = [np.zeros(len(moves)) if chain.final is None else log(chain.final)]
+    for ahead, behind in zip(log_emissions[1:], log_emissions[:0:-1], strict=True):
+        alphas.append(np.logaddexp.reduce(alphas[-1][:, None] + moves, 0) + ahead)
+        betas.insert(0, np.logaddexp.reduce(moves + behind + betas[0], 1))
+    alphas, betas, total = np.array(alphas), np.array(betas), logsumexp(alphas[0] + betas[0])
+    pairs = alphas[:-1, :, None] + moves + (log_emissions + betas)[1:, None]
+    return total, np.exp(alphas + betas - total), np.exp(pairs - total).sum(0)
+
+
 def _choices(options):
     """Every way to pick one path for each line: the states by line, and the summed logs."""
     picks = np.array(list(itertools.product(*(range(len(logs)) for _, logs in options))))

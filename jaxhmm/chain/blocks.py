@@ -7,14 +7,14 @@ gets there too, one block a pass.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from ..numerics import pad_axis, safe_divide
+from ..numerics import einsum, pad_axis, safe_divide, split_rows
 from ..strategy import on_cpu
 
 Step = Callable[[Array, PyTree], tuple[Array, PyTree]]
@@ -42,52 +42,94 @@ def same_ratios(a: Array, b: Array) -> Array:
     return ~(jnp.abs(a - b) > 32 * jnp.finfo(a.dtype).eps * a)
 
 
+class Blocks(NamedTuple):
+    """How `lanes` chains of `steps` are each cut into `count` blocks.
+
+    A folded array is `(step in the block, ..., lanes x count)`, so that each step of a scan is
+    wide vector work. The end is padded with zeros, which stand for steps outside the chain.
+    """
+
+    lanes: int
+    steps: int
+    count: int
+
+    @property
+    def size(self) -> int:
+        """The steps in a block."""
+        return -(-self.steps // self.count)
+
+    def fold(self, values: Array) -> Array:
+        """From `(lanes, ..., steps)`."""
+        if self.count == 1:
+            return values.swapaxes(0, -1)
+        values = pad_axis(values, self.count * self.size, -1)
+        values = values.reshape(*values.shape[:-1], self.count, self.size)
+        values = jnp.moveaxis(values, (-1, 0), (0, -2))
+        return values.reshape(*values.shape[:-2], -1)
+
+    def unfold(self, values: Array) -> Array:
+        """Back to `(lanes, ..., steps)`."""
+        if self.count == 1:
+            return values.swapaxes(0, -1)
+        values = values.reshape(*values.shape[:-1], self.lanes, self.count)
+        values = jnp.moveaxis(values, (0, -2), (-1, 0))
+        return values.reshape(*values.shape[:-2], -1)[..., : self.steps]
+
+    def before(self, ends: Array) -> Array:
+        """Which steps, folded, come before each lane's entry in `ends`."""
+        left = ends[:, None] - self.size * jnp.arange(self.count, dtype=ends.dtype)
+        return jnp.arange(self.size, dtype=ends.dtype)[:, None] < left.ravel()
+
+    def per_lane(self, values: Array) -> Array:
+        """From `(..., lanes x count)` to each lane's sum, `(lanes, ...)`."""
+        return jnp.moveaxis(values.reshape(*values.shape[:-1], self.lanes, -1).sum(-1), -1, 0)
+
+    def total(self, values: Array) -> Array:
+        """Each lane's sum of a folded number a step, as a tree, so that rounding does not grow."""
+        while len(values) > 1:
+            pieces = split_rows(values, -(-len(values) // -(-len(values) // 512)))
+            values = einsum("s,psb->pb", jnp.ones(pieces.shape[1], pieces.dtype), pieces)
+        return self.per_lane(values[0])
+
+    def scan(
+        self, step: Step, start: Array, rows: PyTree, same: Same, reverse: bool = False
+    ) -> tuple[Array, PyTree]:
+        """`lax.scan` over folded `rows` from `start`, `(..., lanes)`. Blocks give only outputs."""
+        # Transposing is ten times slower when strides are large powers of two, as everything then
+        # lands in a few sets of the cache. So outputs are stored with an odd number of rows.
+        states, width = len(start), start.size * self.count
+        spare_row = on_cpu() and start.ndim == 2 and states % 2 == 0 and width % 64 == 0
+
+        def padded_step(carry: Array, row: PyTree) -> tuple[Array, PyTree]:
+            carry, output = step(carry, row)
+            rows = states + spare_row
+            return carry, jax.tree.map(lambda v: pad_axis(v, rows) if v.ndim == 2 else v, output)
+
+        if self.count == 1:
+            end, outputs = lax.scan(padded_step, start, rows, reverse=reverse)
+        else:
+            places = jnp.arange(self.lanes * self.count) % self.count
+            leads, guess = places == (self.count - 1) * reverse, jnp.repeat(start, self.count, -1)
+            end = start
+            outputs = _until_joined(padded_step, guess, rows, same, leads, self.count, reverse)
+        return end, jax.tree.map(lambda v: v[:, :states] if v.ndim == 3 else v, outputs)
+
+
 def scan_steps(
     step: Step,
     start: Array,
     inputs: PyTree,
     same: Same,
-    blocks: int,
+    count: int,
     reverse: bool = False,
     prepare: Callable[[PyTree], PyTree] = lambda rows: rows,
 ) -> tuple[Array, PyTree]:
-    """`lax.scan` over the last axis of arrays `(lanes, ..., steps)`; in blocks, only its outputs.
-
-    `step` and `start` have the lanes last instead, so that each step is wide vector work. The
-    end may be padded with inputs of zeros, which `step` must take for steps outside the chain.
-    `prepare` may change the inputs once they are laid out as `(steps, ..., lanes)`.
-    """
+    """`Blocks.scan` for inputs and outputs `(lanes, ..., steps)`. `prepare` sees them folded."""
     lanes, *_, steps = jax.tree.leaves(inputs)[0].shape
-    # Transposing is ten times slower when strides are large powers of two, as everything then
-    # lands in a few sets of the cache. So outputs get an odd number of rows.
-    size = -(-steps // blocks)
-    states = len(start)
-    spare_row = on_cpu() and start.ndim == 2 and states % 2 == 0 and start.size * blocks % 64 == 0
-
-    def fold(values: Array) -> Array:
-        values = pad_axis(values, blocks * size, -1).reshape(*values.shape[:-1], blocks, size)
-        values = jnp.moveaxis(values, (-1, 0), (0, -2))
-        return values.reshape(*values.shape[:-2], -1)
-
-    def padded_step(carry: Array, row: PyTree) -> tuple[Array, PyTree]:
-        carry, output = step(carry, row)
-        rows = states + spare_row
-        return carry, jax.tree.map(lambda v: pad_axis(v, rows) if v.ndim == 2 else v, output)
-
-    def unfold(values: Array) -> Array:
-        values = values[:, :states] if values.ndim == 3 else values
-        values = jnp.moveaxis(values.reshape(*values.shape[:-1], lanes, blocks), (0, -2), (-1, 0))
-        return values.reshape(*values.shape[:-2], -1)[..., :steps]
-
-    rows = prepare(jax.tree.map(fold, inputs))
-    if blocks == 1:
-        end, outputs = lax.scan(padded_step, start, rows, reverse=reverse)
-        return end, jax.tree.map(unfold, outputs)
-    leads = jnp.arange(lanes * blocks) % blocks == (blocks - 1 if reverse else 0)
-    guess = jnp.repeat(start, blocks, -1)
-    return start, jax.tree.map(
-        unfold, _until_joined(padded_step, guess, rows, same, leads, blocks, reverse)
-    )
+    blocks = Blocks(lanes, steps, count)
+    rows = prepare(jax.tree.map(blocks.fold, inputs))
+    end, outputs = blocks.scan(step, start, rows, same, reverse)
+    return end, jax.tree.map(blocks.unfold, outputs)
 
 
 def _until_joined(

@@ -179,7 +179,7 @@ class MarkovChain(Chain):
         raise ValueError("No path through this chain reaches a state that `final` allows.")
 
     def reach(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        if self.offsets is None or self.ends is None or max(self.offsets) < 1:
+        if self.final is None or not (self.ends and self.offsets and max(self.offsets) > 0):
             return super().reach(steps)
         gaps = np.arange(self.num_states) - np.array(self.ends)[:, None]
         before, after = -(-np.maximum([gaps[0], -gaps[1]], 0) // max(self.offsets))

@@ -42,8 +42,8 @@ def _log_likelihood_lanes(trellis: Trellis) -> Array:
         exact = lambda: logspace.log_likelihood(trellis)  # noqa: E731
         return shortcut(valid, lambda: result.log_likelihood, exact)
 
-    result, valid = scaled.causal(trellis)
-    return shortcut(valid, lambda: trellis.total(result.increments), looking_back)
+    total, valid = scaled.log_likelihood(trellis)
+    return shortcut(valid, lambda: total, looking_back)
 
 
 def _change_in_log_likelihood(smoothed: Smoothed, change: Trellis) -> Array:

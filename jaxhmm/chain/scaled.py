@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
-from ..numerics import einsum, finite_shift, pad_axis
-from .blocks import same_ratios, scan_steps
+from ..numerics import einsum, finite_shift, split_rows
+from ..strategy import stored
+from .blocks import Blocks, same_ratios
 from .logspace import Filtered, Smoothed
-from .transitions import Message
-from .trellis import Messages, Trellis
+from .transitions import Message, Steps
+from .trellis import Trellis
 
 
 def _floor(like: Array) -> float:
@@ -31,7 +32,7 @@ def _tolerance(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps) ** 2
 
 
-def over_states(combine: Callable[[Array, Array], Array], values: Messages) -> Array:
+def over_states(combine: Callable[[Array, Array], Array], values: Steps) -> Array:
     """Reduce the states' axis. Written out, a few terms fuse with the work that makes them."""
     if values.shape[1] <= 16:
         return functools.reduce(combine, values.swapaxes(0, 1))
@@ -50,17 +51,30 @@ def _multiply(matrices: Array, message: Message) -> Message:
 
 
 class _Forward(NamedTuple):
-    likelihoods: Messages
-    probs: Messages
+    """The forward pass. Its arrays stay folded, as transposing costs as much as a step does."""
+
+    blocks: Blocks
+    inside: Array
+    likelihoods: Steps
+    probs: Steps
     scales: Array
     increments: Array
     least_predicted: Array
 
+    def is_exact(self) -> Bool[Array, ""]:
+        """Whether the floor is lost in every prediction that follows it."""
+        least = _floor(self.probs) / _tolerance(self.probs)
+        return ((self.least_predicted * self.scales > least) | ~self.inside).all()
+
 
 def _forward(trellis: Trellis) -> _Forward:
-    shifts = finite_shift(over_states(jnp.maximum, trellis.evidence))
+    lanes, _, steps = trellis.evidence.shape
+    blocks = Blocks(lanes, steps, trellis.blocks)
+    evidence, inside = trellis.evidence, blocks.before(trellis.length)
+    evidence = stored(blocks.fold(stored(evidence))) if lanes * blocks.count > 1 else evidence.T
+    shifts = stored(finite_shift(over_states(jnp.maximum, evidence)))
     # Padding holds nothing but the floor, so blocks there agree at once.
-    likelihoods = jnp.exp(trellis.evidence - jnp.where(trellis.inside, shifts, jnp.inf)[:, None])
+    likelihoods = jnp.exp(evidence - jnp.where(inside, shifts, jnp.inf)[:, None])
     floor = _floor(likelihoods)
     arrivals = jnp.exp(trellis.moves.log_probs).swapaxes(0, 1)
 
@@ -71,29 +85,31 @@ def _forward(trellis: Trellis) -> _Forward:
         predicted = _multiply(arrivals, probs)
         return predicted, (probs, scale, predicted.min(0))
 
-    _, (probs, scales, least) = scan_steps(
-        step, trellis.filled(1), likelihoods, same_ratios, trellis.blocks
-    )
-    return _Forward(likelihoods, probs, scales, jnp.log(scales) + shifts, least)
+    _, (probs, scales, least) = blocks.scan(step, trellis.filled(1), likelihoods, same_ratios)
+    increments = jnp.log(scales) * inside + shifts
+    return _Forward(blocks, inside, likelihoods, probs, scales, increments, least)
+
+
+def log_likelihood(trellis: Trellis) -> tuple[Float[Array, " lanes"], Bool[Array, ""]]:
+    """The forward pass's total, and whether it is exact."""
+    found = _forward(trellis)
+    return found.blocks.total(found.increments), found.is_exact()
 
 
 def causal(trellis: Trellis) -> tuple[Filtered, Bool[Array, ""]]:
-    """The forward pass. It is exact if the floor is lost in every prediction that follows it."""
-    _, probs, scales, increments, least = _forward(trellis)
-    valid = (least * scales > _floor(probs) / _tolerance(probs)) | ~trellis.inside
-    return Filtered(probs, increments), valid.all()
+    """The forward pass, and whether it is exact."""
+    found = _forward(trellis)
+    return Filtered(*map(found.blocks.unfold, (found.probs, found.increments))), found.is_exact()
 
 
-def _sum_pairs(before: Messages, after: Messages) -> Array:
-    """Sum outer products over the steps, in pieces if a running sum's rounding would show."""
-    lanes, states, steps = before.shape
-    if steps <= 2**18:
-        return einsum("bit,bjt->bij", before, after)
-    pieces = -(-steps // 2**14)
-    before, after = (
-        pad_axis(v, pieces * 2**14, -1).reshape(lanes, states, pieces, -1) for v in (before, after)
-    )
-    return einsum("bipt,bjpt->pbij", before, after).sum(0)
+def _sum_pairs(blocks: Blocks, before: Steps, after: Steps) -> Float[Array, "lanes states states"]:
+    """Sum outer products over the steps, in pieces, so that no running sum's rounding shows."""
+    steps = len(before)
+    size = -(-steps // -(-steps // 2**14))
+    if size == steps:
+        return blocks.per_lane(einsum("bit,bjt->ijb", before.T, after.T))
+    pieces = (split_rows(values, size) for values in (before, after))
+    return blocks.per_lane(einsum("ptib,ptjb->pijb", *pieces).sum(0))
 
 
 def smooth(trellis: Trellis) -> tuple[Smoothed, Bool[Array, ""]]:
@@ -102,26 +118,23 @@ def smooth(trellis: Trellis) -> tuple[Smoothed, Bool[Array, ""]]:
     Every path that gained from the floor has a last floored weight, and the paths with that one
     last hold at most `floor / scale * backward` of the posterior.
     """
-    likelihoods, probs, scales, increments, _ = _forward(trellis)
-    matrices = jnp.exp(trellis.moves.log_probs)
+    blocks, inside, likelihoods, probs, scales, increments, _ = _forward(trellis)
+    matrices, linked = jnp.exp(trellis.moves.log_probs), blocks.before(trellis.length - 1)
 
-    def step(onward: Message, row: tuple) -> tuple[Message, Message]:
+    def step(onward: Message, row: tuple) -> tuple[Message, tuple[Message, Message]]:
         likelihood, gain, linked = row
         backward = jnp.where(linked, _multiply(matrices, onward), 1)
-        return backward * likelihood * gain, backward
+        return backward * likelihood * gain, (backward, onward)
 
-    rows = likelihoods, 1 / scales, trellis.linked
-    _, backward = scan_steps(
-        step, trellis.filled(1), rows, same_ratios, trellis.blocks, reverse=True
-    )
+    rows = likelihoods, 1 / scales, linked
+    _, (backward, onward) = blocks.scan(step, trellis.filled(1), rows, same_ratios, reverse=True)
     # Each step's probabilities would sum to one but for the drift of rounding.
-    correction = jnp.where(trellis.inside, 1 / over_states(jnp.add, probs * backward), 0)
+    correction = jnp.where(inside, 1 / over_states(jnp.add, probs * backward), 0)
     exposure = over_states(jnp.maximum, backward) * correction
     valid = exposure * _floor(probs) < _tolerance(probs) * scales
     marginals = probs * backward * correction[:, None]
     # What the floor alone put there is no probability at all: impossible states stay at zero.
-    marginals = jnp.where(marginals < _tolerance(probs), 0, marginals)
-    onward = likelihoods * backward * (correction / scales)[:, None]
-    pairs = _sum_pairs(probs[..., :-1], onward[..., 1:])
+    marginals = blocks.unfold(jnp.where(marginals < _tolerance(probs), 0, marginals))
+    pairs = _sum_pairs(blocks, probs, onward * jnp.where(linked, correction, 0)[:, None])
     counts = pairs * jnp.exp(trellis.own_log_probs)
-    return Smoothed(trellis.total(increments), marginals, counts), (valid | ~trellis.inside).all()
+    return Smoothed(blocks.total(increments), marginals, counts), (valid | ~inside).all()

@@ -89,7 +89,7 @@ def plan_chunks(
     hands = workers.count if workers and (workers.has_mesh or work >= _SHAPE_COST // 2) else 1
     for sites, members, each in buckets:
         share = math.ceil(hands * len(members) * each * repeats / work)
-        size = _chunk_size(len(members), sites, each, share, work < _SHAPE_COST)
+        size = _chunk_size(len(members), sites, each, share, work)
         starts = range(0, len(members), size)
         chunks += [Chunk(members[n : n + size], size, sites, masked) for n in starts]
     return chunks
@@ -123,11 +123,11 @@ def fitting(footprint: int, sites: Shape) -> int:
     return max(most, 1)
 
 
-def _chunk_size(count: int, sites: Shape, footprint: int, hands: int, is_small: bool) -> int:
+def _chunk_size(count: int, sites: Shape, footprint: int, hands: int, work: int) -> int:
     """The size at which `hands` working side by side get through a bucket soonest."""
     most = fitting(footprint, sites)
-    if is_small and (len(sites) == 1 or count > 8):
-        return min(_round_up(-(-count // hands), 1), most)
+    if work < _SHAPE_COST and (len(sites) == 1 or count > 8):
+        return min(_round_up(-(-count // hands), 1 if work < _SHAPE_COST // 8 else 2), most)
     # Whole vectors, an odd number of them if many; a step costs some 200 elements however narrow.
     sizes = [*range(1, 8), *range(8, 72, 8)]
     while sizes[-1] < min(most, count):

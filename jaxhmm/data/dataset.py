@@ -55,6 +55,7 @@ class Dataset:
     ) -> None:
         self.examples, self.ndim = Examples.of(examples), ndim
         self.indexes, self.stacked = indexes, stacked
+        self.dtype: np.dtype = self.examples.fields.x[0].dtype
         self._sizes = self.examples.sizes()
 
     def __len__(self) -> int:
@@ -82,10 +83,11 @@ class Dataset:
 
     def sample_rows(self, count: int) -> np.ndarray:
         """About `count` observations, spread over the examples that have any weight."""
-        counted = np.flatnonzero(self.examples.weights())
-        chosen = counted[:: -(-len(counted) // 256)].tolist()
-        stride = int(self._sizes[chosen].sum()) // count | 1
+        weights = self.examples.fields.weight
+        counted = range(len(self)) if weights is None else np.flatnonzero(weights).tolist()
+        chosen = counted[:: -(-len(counted) // 256)]
         examples = self.examples.take(chosen)
+        stride = int(examples.sizes().sum()) // count | 1
         if examples.fields.mask is None:
             return np.concatenate([as_rows(x)[::stride] for x in examples.fields.x])
         return np.concatenate([example.x[example.mask][::stride] for example in examples])

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
 
 from ..parameters import Parametrised, replace
 from ..rules import Rules
-from ..strategy import compiled
+from ..strategy import compiled, stored
 from .clusters import gather
 from .floors import variance_floor
 
@@ -22,19 +22,26 @@ Inputs = Float[Array, "observations inputs"] | None
 Table = Float[Array, "observations states"]
 
 
+def as_features(x: Observations) -> Float[Array, "features observations"]:
+    """Transposed once and for all, so that work on a feature runs along the observations."""
+    return stored(x.T) if x.shape[1] > 4 else x.T
+
+
 class Expansion(NamedTuple):
     """An exponential family's log-densities as the product `coefficients @ terms`.
 
     Attributes:
         cancellation: For each state, the size of the terms that must cancel, over what is
-            harmless; infinite if `terms` holds NaN.
+            harmless; infinite if a value is missing.
         statistics: Turns `(terms @ weights).T` into what `Emission.statistics` would give.
+        diagonal: The same states as Gaussians with independent features, if that is what they are.
     """
 
     terms: Float[Array, "terms observations"]
     coefficients: Float[Array, "states terms"]
     cancellation: Float[Array, " states"]
     statistics: Callable[[Float[Array, "states terms"]], PyTree]
+    diagonal: Any = None
 
     @property
     def sound(self) -> Bool[Array, " states"]:
@@ -58,6 +65,8 @@ class Emission(Parametrised):
 
     shared: ClassVar[tuple[str, ...]] = ()
     handles_missing: ClassVar[bool] = False
+    # False promises that no density is zero, which spares the lattice models from looking.
+    has_zeros: ClassVar[bool] = True
 
     @abc.abstractmethod
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:

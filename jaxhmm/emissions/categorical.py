@@ -13,6 +13,7 @@ from ..constraints import Constraint, Simplex
 from ..numerics import as_float, einsum, normalise_counts, pad_axis, safe_log
 from ..parameters import replace
 from ..rules import Rules
+from ..strategy import complete
 from .base import Emission, Inputs, Observations, Table
 from .discrete import (
     first_invalid,
@@ -101,6 +102,8 @@ class Categorical(Emission):
 
     def _symbols(self, x: Observations) -> Int[Array, "features observations"]:
         """The symbols, with M for a missing one and M + 1 for one outside the alphabet."""
+        if complete.value:
+            return x.T.astype(jnp.int32)
         size = self.num_symbols
         others = jnp.where(jnp.isnan(x.T), size, size + 1)
         return jnp.where(is_count(x.T, size - 1), x.T.astype(jnp.int32), others)

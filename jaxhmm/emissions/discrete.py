@@ -9,7 +9,8 @@ from jaxtyping import Float, Int
 
 from ..numerics import safe_log, weighted_log
 from ..rules import Rules
-from .base import Observations
+from ..strategy import complete
+from .base import Observations, as_features
 from .independent import ByFeature, Columns, combine
 
 # Stands in for log 0 inside a product, where a count of zero must cancel it.
@@ -49,7 +50,9 @@ class Counts(NamedTuple):
 
 def read_counts(x: Observations, most: float = np.inf) -> Counts:
     """Sort the observations into counts from 0 to `most`, missing values and invalid ones."""
-    x = x.T
+    x = as_features(x)
+    if complete.value:
+        return Counts(x, jnp.ones_like(x), jnp.zeros_like(x))
     usable = is_count(x, most)
     support = jnp.where(usable | jnp.isnan(x), jnp.zeros_like(x), -jnp.inf)
     return Counts(jnp.where(usable, x, 0), usable.astype(x.dtype), support)

@@ -21,8 +21,9 @@ def variance_floor(
     precision = np.finfo(x.dtype)
     stride = max(len(x) // _SAMPLE, 1)
     columns = np.sort(np.ascontiguousarray(x[:: stride | 1].T), axis=1)
-    floors = np.array([_floor_of(column, fraction, float(precision.eps)) for column in columns])
-    return np.clip(floors, float(precision.tiny) * 1e4, precision.max).astype(x.dtype)
+    floors = (_floor_of(column, fraction, float(precision.eps)) for column in columns)
+    least, most = float(precision.tiny) * 1e4, float(precision.max)
+    return np.array([min(max(floor, least), most) for floor in floors], x.dtype)
 
 
 def _floor_of(ordered: np.ndarray, fraction: float | None, eps: float) -> float:
@@ -34,10 +35,12 @@ def _floor_of(ordered: np.ndarray, fraction: float | None, eps: float) -> float:
         # With no spread to go by, the value is the scale, and zero has none at all.
         value = float(ordered[0])
         return (fraction or 1e-10) * value**2 if value else fraction or 1e-6
-    floor = (fraction or 1e-3) * float(ordered.var(dtype=np.float64))
+    gaps = ordered.astype(np.float64)
+    gaps -= gaps.sum() / len(gaps)
+    floor = (fraction or 1e-3) * float(gaps @ gaps) / len(gaps)
     if fraction is None:
         # In little data, eight neighbours may be most of a state.
-        few = int(np.clip(len(ordered) // 16, 2, _FEW))
-        spans = np.diff(ordered[::few]) * (few / _FEW)
+        few = min(max(len(ordered) // 16, 2), _FEW)
+        spans = (ordered[few::few] - ordered[:-few:few]) * (few / _FEW)
         floor = min(floor, float(spans[spans > 0].min(initial=np.inf)) ** 2)
     return max(floor, (2 * eps * float(ordered[len(ordered) // 2])) ** 2)

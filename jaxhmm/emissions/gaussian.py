@@ -40,6 +40,7 @@ class Gaussian(Emission):
     covariance_type: str = eqx.field(static=True)
 
     handles_missing: ClassVar[bool] = True
+    has_zeros: ClassVar[bool] = False
 
     def __init__(
         self, means: Any, covariances: Any, covariance_type: CovarianceType = "diag"

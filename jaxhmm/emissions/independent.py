@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ..numerics import as_float, einsum
+from ..strategy import missing
 from .base import Emission, Observations, Table
 
 ByFeature = Float[Array, "states features"]
@@ -56,7 +57,7 @@ def combine(
 
 
 def _columns(x: Observations, parameters: tuple[ByFeature, ...]) -> tuple[Array, ...]:
-    present = ~jnp.isnan(x)
+    present = ~missing(x)
     return present.T, jnp.where(present, x, 1).T, *(values.T[..., None] for values in parameters)
 
 

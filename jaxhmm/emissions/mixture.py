@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -180,6 +180,8 @@ class GaussianMixture(_Mixed):
     means: Float[Array, "states components features"]
     covariances: Array
     covariance_type: str = eqx.field(static=True)
+
+    has_zeros: ClassVar[bool] = False
 
     def __init__(
         self, weights: Any, means: Any, covariances: Any, covariance_type: CovarianceType = "diag"

@@ -17,7 +17,7 @@ from jaxtyping import Float
 from ..linalg import whiten
 from ..numerics import einsum, pad_axis, split_rows, sum_rows, sum_terms
 from ..strategy import missing, none_missing, pooled, shortcut, stored
-from .base import Expansion, Observations, Table
+from .base import Expansion, Observations, Table, as_features
 
 LOG_TAU = math.log(math.tau)
 _RUNS = 16
@@ -83,11 +83,6 @@ def _centre(means: Array, precisions: Array) -> Array:
     return lax.stop_gradient((means * precisions).sum(0) / precisions.sum(0))
 
 
-def _columns(x: Observations) -> Float[Array, "features observations"]:
-    """Laid out once, so that work on a feature runs along the observations."""
-    return stored(x.T) if x.shape[1] > 2 else x.T
-
-
 def residuals(x: Observations, mean: Array) -> tuple[Array, Array]:
     """Which features are present, and their differences from `mean`, zero for the others."""
     present = ~missing(x)
@@ -112,9 +107,10 @@ class Independent(NamedTuple):
             count = jnp.broadcast_to(sums[:, -1:], offsets.shape)
             return Moments(count, sums[:, :size], sums[:, size:-1]).about(offsets)
 
-        columns = _columns(x) - centre[:, None]
+        _, columns = residuals(as_features(x), centre[:, None])
         terms = jnp.concatenate([columns, columns**2, jnp.ones_like(columns[:1])])
-        return Expansion(terms, jnp.concatenate(parts, 1), _cancellation(distances, x), statistics)
+        coefficients = jnp.concatenate(parts, 1)
+        return Expansion(terms, coefficients, _cancellation(distances, x), statistics, self)
 
     def weights(self) -> tuple[Array, Array]:
         """The factor on each feature's squared difference in the log-density, and its constant."""
@@ -126,7 +122,7 @@ class Independent(NamedTuple):
             return jnp.where(present, constant, 0) + factor * difference**2
 
         parts = self.means, *self.weights()
-        return sum_terms(of_feature, 0, _columns(x)[:, None], *(p.T[..., None] for p in parts)).T
+        return sum_terms(of_feature, 0, as_features(x)[:, None], *(p.T[..., None] for p in parts)).T
 
     def statistics(self, x: Observations, weights: Table, known: Known = None) -> Moments:
         # The observations in a few runs, to be added up side by side before any reduction.
@@ -180,7 +176,7 @@ class Correlated(NamedTuple):
             sums = sums.reshape(-1, size + 1, size + 1)
             return Moments(sums[:, -1, -1:], sums[:, -1, :-1], sums[:, :-1, :-1]).about(offsets)
 
-        columns = stored(pad_axis(x.T - centre[:, None], size + 1, fill=1))
+        columns = stored(pad_axis(residuals(x, centre)[1].T, size + 1, fill=1))
         terms = (columns[:, None] * columns).reshape(-1, len(x))
         return Expansion(terms, coefficients, _cancellation(cancellation, x), statistics)
 

@@ -10,10 +10,10 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Positive
-from ..numerics import NEGLIGIBLE, kept_open, safe_divide
+from ..numerics import NEGLIGIBLE, kept_open, safe_divide, sum_terms
 from ..parameters import replace
 from ..rules import Rules
-from ..strategy import shortcut
+from ..strategy import shortcut, stored
 from .base import Emission, Inputs, Observations, Table
 from .discrete import (
     count_fault,
@@ -83,15 +83,18 @@ class Poisson(Emission):
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
         counts, present, support = read_counts(x)
 
+        def by_step(terms: Array) -> Array:
+            return stored(sum_terms(jnp.positive, 0, stored(terms)))
+
         def by_product(rates: Array) -> Array:
             own = counts * (1 - jnp.log(jnp.maximum(counts, 1)))
-            return log_product([finite_log(rates), -rates], [counts, present]) + own.sum(0)
+            return log_product([finite_log(rates), -rates], [counts, present]) + by_step(own)
 
         def by_difference() -> Array:
             return -sum_features(deviance, x, self.rates).T
 
         table = shortcut(self.rates <= _LARGE_RATE, by_product, by_difference, self.rates)
-        return (table + (stirling_of_count(counts) + support).sum(0)).T
+        return (table + by_step(stirling_of_count(counts) + support)).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> list[ByFeature]:
         return weighted_sums(weights, *read_counts(x)[:2])

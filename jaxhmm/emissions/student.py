@@ -15,7 +15,7 @@ from ..constraints import Constraint, Positive
 from ..numerics import NEGLIGIBLE, as_float, is_concrete, safe_divide
 from ..parameters import replace
 from ..rules import Rules
-from ..strategy import shortcut
+from ..strategy import missing, none_missing, shortcut
 from .base import Emission, Inputs, Observations, Table
 from .gaussian import CovarianceType, Gaussian
 from .independent import combine
@@ -43,6 +43,7 @@ class StudentT(Emission):
     covariance_type: str = eqx.field(static=True)
 
     handles_missing: ClassVar[bool] = True
+    has_zeros: ClassVar[bool] = False
 
     def __init__(
         self, means: Any, squared_scales: Any, dof: Any, covariance_type: CovarianceType = "diag"
@@ -82,7 +83,7 @@ class StudentT(Emission):
         """Squared Mahalanobis distances, and the Gaussian's log-density at its mean, `(K, N)`."""
         centred = self._gaussian(jnp.zeros_like(self.means))
         peaks = shortcut(
-            ~jnp.isnan(x),
+            none_missing(x),
             lambda: jnp.repeat(centred.log_density(jnp.zeros_like(x[:1])).T, len(x), 1),
             lambda: centred.log_density(_gaps(x)).T,
         )
@@ -96,7 +97,7 @@ class StudentT(Emission):
 
         They depend only on how many features are present, so there are few different ones.
         """
-        sizes, possible = (~jnp.isnan(x.T)).sum(0), np.arange(x.shape[1] + 1, dtype=x.dtype)
+        sizes, possible = (~missing(x.T)).sum(0), np.arange(x.shape[1] + 1, dtype=x.dtype)
         values = function((self.dof[:, None] + possible) / 2)
         picked = combine([values], [(possible[:, None] == sizes).astype(x.dtype)])
         return (self.dof[:, None] + sizes) / 2, picked
@@ -162,4 +163,4 @@ class StudentT(Emission):
 
 def _gaps(x: Observations) -> Observations:
     """Zeros, missing wherever `x` is."""
-    return jnp.where(jnp.isnan(x), jnp.nan, jnp.zeros_like(x))
+    return jnp.where(missing(x), jnp.nan, jnp.zeros_like(x))

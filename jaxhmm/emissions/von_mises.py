@@ -47,6 +47,7 @@ class VonMises(Emission):
     concentrations: ByFeature = eqx.field(converter=as_columns)
 
     handles_missing: ClassVar[bool] = True
+    has_zeros: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
         check_columns(self)

@@ -6,10 +6,13 @@ import operator
 from typing import Any, Literal
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
+
+from ..numerics import einsum
 
 
 class Features(eqx.Module):
@@ -82,53 +85,43 @@ class DCT(Features):
         return sorted(pairs, key=lambda f: (sum(f), f[0] if sum(f) % 2 else f[1]))[:rows]
 
     def __call__(self, image: ArrayLike) -> Float[Array, "rows columns features"]:
-        image = _with_channels(image)
-        self._check_size(image.shape[:2])
-        vertical, horizontal = np.array(self.frequencies).T
-        # The transform is separable: (y, x, c) -> (x, y, c) -> (v, x, y, c) -> (u, y, v, x, c).
-        lattice = self._slide(image.swapaxes(0, 1), axis=1, count=horizontal.max() + 1)
-        lattice = self._slide(jnp.moveaxis(lattice, 2, 0), axis=0, count=vertical.max() + 1)
-        lattice = lattice.transpose(1, 3, 4, 0, 2)
-        if self.selection == "zigzag":
-            lattice = lattice[..., vertical, horizontal]
+        return self._lattice(_with_channels(image))
+
+    @jax.jit
+    def _lattice(self, image: Array) -> Array:
+        down, across = self._filters(image.shape[:2])
+        starts = np.arange(0, image.shape[1] - len(across) + 1, self.stride[1])
+        windows = image.swapaxes(1, 2)[..., starts[:, None] + np.arange(len(across))].swapaxes(1, 2)
+        rows = einsum("hxck,kf->hxcf", windows, across.astype(image.dtype))
+        lattice = _correlate(rows, down, self.stride[0], axis=0)
         return lattice.reshape(*lattice.shape[:2], -1)
 
     def planes(
         self, images: Float[Array, "*batch height width"]
     ) -> Float[Array, "coefficients *batch rows columns"]:
-        """The coefficients of grey pictures as separate planes, which suits large pictures.
-
-        There, sums of shifted slices beat the matrix products of a call several times over.
-        """
-        self._check_size(images.shape[-2:])
-        vertical, horizontal = np.array(self.frequencies).T
-        across = cosine_basis(self.window[1], horizontal.max() + 1)
-        down = cosine_basis(self.window[0], vertical.max() + 1)
+        """The coefficients of grey pictures as separate planes, as a search's scans take them."""
+        down, across = self._filters(images.shape[-2:])
+        # Coefficients of one horizontal frequency share their first pass.
+        across, shared = np.unique(across, axis=1, return_inverse=True)
+        down, across = (np.expand_dims(f, (*range(2, images.ndim + 2),)) for f in (down, across))
         rows = _correlate(images[None], across, self.stride[1], axis=-1)
-        return _correlate(rows[horizontal], down[vertical], self.stride[0], axis=-2)
+        return _correlate(rows[shared.ravel()], down, self.stride[0], axis=-2)
 
-    def _check_size(self, size: tuple[int, ...]) -> None:
+    def _filters(self, size: tuple[int, ...]) -> list[Float[np.ndarray, "side coefficients"]]:
+        """The transform is separable: each coefficient's vertical and horizontal factor."""
         if size[0] < self.window[0] or size[1] < self.window[1]:
             raise ValueError(
                 f"The picture's (height, width) is {size}, smaller than the DCT window "
                 f"{self.window}. Use a smaller window or a larger picture."
             )
-
-    def _slide(self, x: Array, axis: int, count: int) -> Array:
-        """The first `count` coefficients of each window along `x`'s leading axis."""
-        size = self.window[axis]
-        starts = np.arange(0, len(x) - size + 1, self.stride[axis])
-        windows = x[np.arange(size)[:, None] + starts]
-        return jnp.tensordot(
-            cosine_basis(size, count).astype(x.dtype), windows, 1, precision="highest"
-        )
+        pairs = zip(self.window, np.array(self.frequencies).T, strict=True)
+        return [cosine_basis(side, side)[frequencies].T for side, frequencies in pairs]
 
 
-def _correlate(planes: Array, filters: np.ndarray, stride: int, axis: int) -> Array:
-    """Correlate each of the leading planes, or a lone one, with its row of `filters`."""
-    size, axis = filters.shape[1], axis % planes.ndim
+def _correlate(planes: Array, weights: np.ndarray, stride: int, axis: int) -> Array:
+    """Correlate along `axis` with `weights`, each of which broadcasts against the planes."""
+    size, axis, weights = len(weights), axis % planes.ndim, weights.astype(planes.dtype)
     count = (planes.shape[axis] - size) // stride + 1
-    weights = jnp.expand_dims(filters.T.astype(planes.dtype), range(2, planes.ndim + 1))
     # Stored apart, the phases are read by contiguous slices, which fuse into one vector loop.
     phases = [
         lax.slice_in_dim(planes, start, None, stride, axis) for start in range(min(stride, size))

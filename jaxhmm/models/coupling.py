@@ -51,8 +51,7 @@ def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupli
     table = jax.vmap(lambda states, rows: emission.take(states).log_density(*rows).T)(numbers, rows)
     # Its axes are group, vertical state in the group, horizontal state, and site in the window.
     table = table.reshape(groups, reach.states // groups, -1, reach.width * width)
-    has_zeros = type(emission).expand is Emission.expand
-    finite = jnp.where(table == -jnp.inf, _RULED_OUT, table) if has_zeros else table
+    finite = jnp.where(table == -jnp.inf, _RULED_OUT, table) if emission.has_zeros else table
 
     # Each stage is stored, or XLA would fuse it with its neighbours' transposes.
     def of_vertical(down: Array) -> Array:
@@ -83,7 +82,7 @@ def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupli
         return ((table == -jnp.inf) & (of_vertical(down) * of_horizontal(across) > 1e-7)).any()
 
     coupling = Coupling(vertical, horizontal, statistics)
-    return coupling._replace(impossible=impossible) if has_zeros else coupling
+    return coupling._replace(impossible=impossible) if emission.has_zeros else coupling
 
 
 def shared_by_lines(coupling: Coupling, sites: tuple[int, ...]) -> Coupling:

@@ -104,7 +104,7 @@ class HMM(Model):
     def evidence(self, example: Example) -> tuple[Float[Array, "steps states"], Any, Any]:
         """What the chain's methods take: the log-emissions, the length and the inputs."""
         clean, observed = example.cleaned()
-        if len(clean.x) <= _piece(len(clean.x)):
+        if len(clean.x) <= max(_piece(len(clean.x)), 2**21 // self._state_size()):
             table = self.emission.log_density(clean.x, clean.inputs)
         else:
             pieces = jax.tree.map(

@@ -10,7 +10,6 @@ from jax import Array
 from jaxtyping import PRNGKeyArray
 
 from ..emissions.base import Emission
-from ..emissions.gaussian import Gaussian
 from ..example import Example, as_rows, restrict
 from ..strategy import shortcut
 from .coupling import Coupling, shared_by_lines
@@ -44,9 +43,8 @@ class SeparableLatticeHMM(Lattice):
         expansion = self.emission.expand(as_rows(clean.x))
 
         def exactly() -> Any:
-            if isinstance(self.emission, Gaussian) and not self.emission.correlated:
-                gaussians = self.emission._by_state()
-                return use(centred_coupling(gaussians, example, self.state_shape))
+            if expansion is not None and expansion.diagonal is not None:
+                return use(centred_coupling(expansion.diagonal, example, self.state_shape))
             return use(shared_by_lines(self.table_coupling(example), observed.shape))
 
         if expansion is None:

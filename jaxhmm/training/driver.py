@@ -13,11 +13,15 @@ from ..data.dataset import Dataset
 from ..data.workers import Workers
 from ..example import Example
 from ..inference import check_numbers
-from ..protocol import Model
+from ..protocol import Model, sees_complete_data
 from ..rules import Rules
 from ..strategy import Optimist, on_cpu
 from . import steps
 from .steps import Run, Scheme, Totals, Watch
+
+
+def _sums(tree: PyTree) -> list[np.ndarray]:
+    return [np.sum(leaf) for leaf in jax.device_get(jax.tree.leaves(tree))]
 
 
 class Batches:
@@ -29,6 +33,7 @@ class Batches:
     def __init__(
         self,
         scheme: Scheme,
+        model: Model,
         datasets: Sequence[Dataset],
         plans: Sequence[Sequence[Chunk]],
         workers: Workers,
@@ -39,12 +44,9 @@ class Batches:
         self._warm: dict[int, PyTree] = {}
         # Padded batches beyond this many bytes are made again for each iteration, not kept.
         self._room = 2**26 if on_cpu() else 2**31
-        self.is_complete = all(dataset.is_complete for dataset in datasets)
+        self.is_complete = sees_complete_data(model, *datasets)
         self._optimist = Optimist(self.is_complete)
-        self._starter = Optimist(
-            self.is_complete,
-            lambda warm: [np.sum(leaf) for leaf in jax.device_get(jax.tree.leaves(warm))],
-        )
+        self._starter = Optimist(self.is_complete, _sums)
 
     def __len__(self) -> int:
         return len(self._chunks)
@@ -109,14 +111,7 @@ def train(
     For a stack each has a further last axis, and a settled member's later objectives are `inf`.
     """
     loop = _on_device if len(batches) == 1 and not batches.workers.spans_hosts else _on_host
-    return loop(
-        batches.workers.place(model),
-        batches,
-        rules,
-        threshold,
-        max_iter,
-        advance,
-    )
+    return loop(batches.workers.place(model), batches, rules, threshold, max_iter, advance)
 
 
 def _on_host(
@@ -150,7 +145,7 @@ def _on_device(
     blank = np.zeros((steps.LONGEST_BURST, *threshold.shape), threshold.dtype)
     warm, watch, history = batches.warm(model, batch, 0), Watch.begin(threshold), blank[:0]
     # A burst is cut short for large chunks, so that progress shows and interrupts are heard.
-    burst = int(np.clip(2**24 // batch.x.size, 1, steps.LONGEST_BURST))
+    burst = min(max(2**24 // batch.x.size, 1), steps.LONGEST_BURST)
     while len(history) < max_iter and not watch.settled.all():
         start = Run(model, warm, watch, blank[0], np.int32(0), blank)
         count = np.int32(min(burst, max_iter - len(history)))

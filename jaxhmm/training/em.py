@@ -90,7 +90,7 @@ def fit_each(models: Sequence[M], datasets: Sequence[Any], **options: Any) -> li
             f"Expected a data set for each model, but got {len(datasets)} for {len(models)}."
         )
     read = [read_for(model, data) for model, data in zip(models, datasets, strict=True)]
-    return _fit_many(list(models), read, _Settings(**options))
+    return _fit_many(list(models), read, _Settings(**{**(fit.__kwdefaults__ or {}), **options}))
 
 
 def em_step(model: M, data: Any, **options: Any) -> tuple[M, float]:
@@ -101,13 +101,13 @@ def em_step(model: M, data: Any, **options: Any) -> tuple[M, float]:
 
 @dataclasses.dataclass(frozen=True)
 class _Settings:
-    max_iter: int = 200
-    tol: float | None = 1e-6
-    prior: Prior | None = None
-    frozen: Frozen = ()
-    variance_floor: float | None = None
-    viterbi: bool = False
-    mesh: Mesh | None = None
+    max_iter: int
+    tol: float | None
+    prior: Prior | None
+    frozen: Frozen
+    variance_floor: float | None
+    viterbi: bool
+    mesh: Mesh | None
 
     def __post_init__(self) -> None:
         check_stopping(self.max_iter, self.tol)
@@ -160,7 +160,8 @@ def _fit_many(models: list[M], datasets: list[Dataset], settings: _Settings) -> 
         chosen = np.minimum(np.arange(group * size, (group + 1) * size), len(models) - 1)
         index, sources = chosen if scheme.stacked else chosen[0], [0] if shared else chosen
         own = Workers(settings.mesh)
-        batches = Batches(scheme, [datasets[n] for n in sources], [plans[n] for n in sources], own)
+        data, chunks = [datasets[n] for n in sources], [plans[n] for n in sources]
+        batches = Batches(scheme, first, data, chunks, own)
         start = member(stacked, index) if len(models) > 1 else stacked
         threshold = np.asarray(thresholds[index], dtype)
         trained, history, settled = train(

@@ -18,7 +18,7 @@ from ..example import Example
 from ..inference import score
 from ..parameters import is_within, list_parameters, map_parameters, replace
 from ..progress import progress_bar
-from ..protocol import IMPOSSIBLE, Model, read_for
+from ..protocol import IMPOSSIBLE, Model, read_for, sees_complete_data
 from ..rules import Prior, Rules
 from ..strategy import Optimist, compiled
 from .em import FitResult, check_stopping
@@ -76,7 +76,8 @@ def fit_gradient(
     rules = make_rules(model, dataset, prior, frozen, variance_floor)
     problem = model, _buckets(model, dataset), rules, np.asarray(sites, rules.floor.dtype)
     free, state = _begin(optimiser, model, rules)
-    best, history, converged, optimist = model, [], False, Optimist(dataset.is_complete)
+    best, history, converged = model, [], False
+    optimist = Optimist(sees_complete_data(model, dataset))
     with progress_bar(max_iter, "Fitting") as bar:
         while len(history) < max_iter and not converged:
             objective, current, free, state = optimist(_step, optimiser, free, state, *problem)

@@ -15,7 +15,8 @@ from ..rules import Prior, Rules
 
 M = TypeVar("M", bound=Model)
 
-_NO_PRIOR = Prior()
+# Copying a module is many times quicker than constructing one.
+_NO_RULES = Rules(None, Prior())
 
 Frozen = str | Iterable[str]
 
@@ -48,7 +49,7 @@ def make_rules(
     workers: Workers | None = None,
 ) -> Rules:
     """The rules of one fit. Floors come from the data, once, and are the same on every host."""
-    prior = _NO_PRIOR if prior is None else prior
+    prior = _NO_RULES.prior if prior is None else prior
     unset = [name for name in ("initial", "transition") if getattr(prior, name) is None]
     prior = replace(prior, **dict.fromkeys(unset, model.pseudo_count))
     sample = dataset.sample_rows(2**12)
@@ -58,17 +59,16 @@ def make_rules(
         shared[: len(sample)] = sample
         sample = np.concatenate(workers.from_all_hosts(shared))
         sample = sample[~np.isnan(sample).all(1)]
-    return Rules(
-        model.emission.variance_floor(sample, floor_fraction), prior, frozen_names(model, frozen)
-    )
+    floor = model.emission.variance_floor(sample, floor_fraction)
+    return replace(_NO_RULES, floor=floor, prior=prior, frozen=frozen_names(model, frozen))
 
 
 def promote(model: Any, dataset: Dataset) -> Any:
     """The model in the precision that it and the data have between them, which training keeps."""
-    leaves = [leaf for leaf in jax.tree.leaves(model) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    dtype = jnp.result_type(dataset.examples[0].x, *leaves)
-    if all(leaf.dtype == dtype for leaf in leaves):
+    kinds = {leaf.dtype for leaf in jax.tree.leaves(model)} | {dataset.dtype}
+    if len(kinds) == 1:
         return model
+    dtype = jnp.result_type(*(kind for kind in kinds if jnp.issubdtype(kind, jnp.floating)))
     return jax.tree.map(
         lambda v: v.astype(dtype) if jnp.issubdtype(v.dtype, jnp.floating) else v, model
     )

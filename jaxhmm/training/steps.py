@@ -74,7 +74,9 @@ def expect(
         total = lambda leaf: jnp.tensordot(batch.weight, leaf, 1, precision="highest")  # noqa: E731
         statistics = jax.tree.map(total, statistics)
         # A shortcut that failed only in the statistics must show in the score too.
-        failed = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(statistics)]).any()
+        failed = jnp.isnan(
+            jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(statistics)])
+        ).any()
         return Totals(jnp.where(failed, jnp.nan, total(scores)), statistics), scores, warm
 
     return scheme.each(of_batch, 0, "batch", 0)(model, batch, warm)

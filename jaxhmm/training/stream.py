@@ -63,7 +63,7 @@ def fit_stream(
                 model = workers.place(promote(model, dataset))
                 rules = rules or make_rules(model, dataset, prior, frozen, variance_floor, workers)
                 plan = plan_chunks(dataset.shapes(), model.footprint, workers)
-                totals = Batches(steps.Scheme(), [dataset], [plan], workers).expect(model)
+                totals = Batches(steps.Scheme(), model, [dataset], [plan], workers).expect(model)
             except ValueError as error:
                 raise ValueError(f"Batch {index}: {error}") from None
             # Old statistics fade rather than new ones shrinking, so that counts stay counts.

@@ -47,7 +47,7 @@ def most_promising(candidates: Iterator[M], count: int, sample: Dataset) -> M:
     first, workers = promote(plain, sample), Workers()
     rules = make_rules(first, sample, None, (), None)
     plan = plan_chunks(sample.shapes(), first.footprint, workers)
-    batches = Batches(Scheme(), [sample], [plan], workers)
+    batches = Batches(Scheme(), first, [sample], [plan], workers)
     threshold = np.asarray(_TOLERANCE * sample.total_sites(), jax.tree.leaves(first)[0].dtype)
 
     def run(model: Any, rules: Rules, steps: int) -> tuple[float, Any]:

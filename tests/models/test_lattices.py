@@ -60,6 +60,27 @@ def test_a_lattice_smaller_than_its_chains_is_refused_with_both_sizes(kind):
         kind.from_data([np.zeros((5, 5, 1)), np.zeros((5, 2, 1))], (3, 4))
 
 
+def test_score_all_checks_sizes_against_every_model():
+    chains = [jh.MarkovChain.left_to_right(3, skips=skips) for skips in (1, 0)]
+    models = jh.stack([jh.HMM(chain, jh.Gaussian([0, 1, 2], [1, 1, 1])) for chain in chains])
+    with pytest.raises(ValueError, match="Sequence 0 has size 2, but the model needs at least 3"):
+        jh.score_all(models, np.zeros(2))
+
+
+@pytest.mark.parametrize("kind", [*LATTICES, jh.EmbeddedHMM])
+def test_ties_constant_features_and_units_leave_a_finite_rising_fit(kind):
+    data = np.random.default_rng(0).normal(size=(3, 6, 6, 2))
+    data[:, :3, :, 0], data[..., 1] = 0, 7
+    paths = []
+    for scale in (1, 1e-6, 1e6):
+        result = jh.fit(kind.from_data(data * scale, (2, 2)), data * scale, max_iter=6, tol=None)
+        assert_rises(result.history, 1e-4)
+        variances = np.asarray(result.model.emission.covariances)
+        assert variances[:, 1].min() > 0.99e-10 * (7 * scale) ** 2
+        paths.append(variances[:, 0] / scale**2)
+    assert_allclose(paths[1:], [paths[0]] * 2, rtol=0.01)
+
+
 def test_uneven_counts_settle_the_super_axis():
     data = np.random.default_rng(0).normal(size=(2, 6, 5, 1))
     model = jh.EmbeddedHMM.from_data(data, ((2, 4, 3), 3))

@@ -126,6 +126,21 @@ def test_impossible_data_scores_minus_infinity_and_is_named():
                 function(model, data)
 
 
+def test_a_users_family_may_hide_values_from_one_that_it_holds():
+    class Censored(jh.Emission):
+        inner: jh.Categorical
+
+        num_features = 1
+        statistics = update = sample = None
+
+        def log_density(self, x, inputs=None):
+            return self.inner.log_density(jax.numpy.where(x > 1, np.nan, x))
+
+    inner = jh.Categorical([[0.9, 0.1], [0.2, 0.8]])
+    expected = jh.score(jh.HMM(HALVES, inner), np.array([0, np.nan, 1]))
+    assert_allclose(jh.score(jh.HMM(HALVES, Censored(inner)), np.array([0, 5, 1])), expected)
+
+
 def test_similar_sizes_compile_nothing(caplog):
     model = problems.hmm()
     for function in (jh.fit, jh.score):

@@ -11,10 +11,11 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ...constraints import Constraint, Real
-from ...emissions.base import Emission, Inputs, Observations, Table
+from ...emissions.base import Emission, Inputs, Observations, Table, as_features
 from ...emissions.floors import variance_floor
 from ...emissions.gaussian import Gaussian
-from ...numerics import NEGLIGIBLE, as_float, einsum, safe_divide
+from ...emissions.independent import combine
+from ...numerics import NEGLIGIBLE, as_float, einsum, safe_divide, sum_rows
 from ...parameters import replace
 from ...rules import Rules
 
@@ -34,6 +35,7 @@ class Template(Emission):
     scales: Float[Array, " features"] = eqx.field(converter=as_float)
 
     shared: ClassVar[tuple[str, ...]] = ("scales",)
+    has_zeros: ClassVar[bool] = False
 
     def constraints(self) -> dict[str, Constraint | None]:
         return {"means": Real(), "scales": None}
@@ -48,25 +50,27 @@ class Template(Emission):
         """In proportion to the number of features, as a typical squared distance is."""
         return 0.4 * self.num_features
 
-    def _stretch(self, x: Observations) -> Table:
+    def _stretch(self, x: Observations) -> Float[Array, "states observations"]:
         """One plus each squared distance over the degrees of freedom."""
         # The scales are the whole data's, so no mean is far enough out for the product to cancel.
         centre, unit = self.means.mean(0), self.scales * math.sqrt(self.degrees_of_freedom)
-        x, means = (x - centre) / unit, (self.means - centre) / unit
-        return (x**2).sum(1)[:, None] + (1 + (means**2).sum(1)) + einsum("nd,kd->nk", x, -2 * means)
+        x, means = (as_features(x) - centre[:, None]) / unit[:, None], (self.means - centre) / unit
+        ones = jnp.ones_like(x[:1])
+        squares = 1 + sum_rows(means**2)[:, None], sum_rows(x.T**2)[None]
+        return combine([-2 * means, squares[0], jnp.ones_like(squares[0])], [x, ones, squares[1]])
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
         freedom, size = self.degrees_of_freedom, self.num_features
         power = (freedom + size) / 2
         constant = math.lgamma(power) - math.lgamma(freedom / 2)
         constant -= size / 2 * math.log(freedom * math.pi)
-        return constant - jnp.log(self.scales).sum() - power * jnp.log(self._stretch(x))
+        return constant - jnp.log(self.scales).sum() - power * jnp.log(self._stretch(x)).T
 
     def statistics(
         self, x: Observations, weights: Table, inputs: Inputs = None
     ) -> tuple[Array, Array]:
-        weights = weights * (1 + self.num_features / self.degrees_of_freedom) / self._stretch(x)
-        return weights.sum(0), einsum("nk,nd->kd", weights, x)
+        weights = weights.T * (1 + self.num_features / self.degrees_of_freedom) / self._stretch(x)
+        return sum_rows(weights), einsum("kn,nd->kd", weights, x)
 
     def update(self, statistics: tuple[Array, Array], rules: Rules) -> Self:
         counts, sums = statistics[0][:, None], statistics[1]
