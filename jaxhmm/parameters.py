@@ -62,6 +62,13 @@ def replace(module: M, **fields: Any) -> M:
     return changed
 
 
+def is_built_in(module: eqx.Module) -> bool:
+    """Whether no class of a user's is among its parts, so that it keeps more than the protocol."""
+    kinds: set[type] = set()
+    jax.tree.leaves(module, lambda node: kinds.add(type(node)) or False)
+    return all(k.__module__.startswith("jaxhmm.") for k in kinds if issubclass(k, eqx.Module))
+
+
 def _declared(tree: Any, name: str) -> Iterator[tuple[str, Constraint | None]]:
     """The dotted name and the constraint of each leaf, in the order of `jax.tree.leaves`."""
     if isinstance(tree, eqx.Module):

@@ -16,7 +16,7 @@ from .data.single import check_values, read_example, run_padded, with_columns
 from .emissions.base import Emission
 from .example import Example, as_rows
 from .numerics import is_concrete
-from .parameters import Parametrised, replace
+from .parameters import Parametrised, is_built_in, replace
 from .rules import Rules
 from .stacking import is_stacked
 from .strategy import Optimist, compiled, is_tracing
@@ -242,10 +242,7 @@ def sees_complete_data(model: Model, *datasets: Dataset) -> bool:
 
     A user's own class may make up others for a family that it holds, so it is not trusted to.
     """
-    kinds: set[type] = set()
-    jax.tree.leaves(model, lambda node: kinds.add(type(node)) or False)
-    own = all(k.__module__.startswith("jaxhmm.") for k in kinds if issubclass(k, eqx.Module))
-    return own and all(dataset.is_complete for dataset in datasets)
+    return is_built_in(model) and all(dataset.is_complete for dataset in datasets)
 
 
 @functools.partial(compiled, static=1)

@@ -17,6 +17,7 @@ from jaxtyping import Float, Int
 
 from ..numerics import einsum, finite_shift, logaddexp, logsumexp, safe_log, split_rows
 from ..parameters import replace
+from ..strategy import stored
 
 Message = Float[Array, "states lanes"]
 Steps = Float[Array, "steps states lanes"]
@@ -137,7 +138,7 @@ class Band(Transitions):
             # At the cap a move is as good as impossible, and must come out as exactly zero.
             return [jnp.maximum(first - 1e-26, 0), odds * first]
         top = lax.stop_gradient(functools.reduce(jnp.maximum, terms))
-        shares = [jnp.exp(term - top) for term in terms]
+        shares = [jnp.exp(stored(term - top)) for term in terms]
         return [share * (1 / sum(shares)) for share in shares]
 
     def pull_back(self, prepared: list[Array], following: Message) -> Message:

@@ -48,7 +48,11 @@ def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupli
         lambda values: reach.by_group(values).reshape(groups, -1, values.shape[-1]),
         (clean.x, clean.inputs),
     )
-    table = jax.vmap(lambda states, rows: emission.take(states).log_density(*rows).T)(numbers, rows)
+
+    def take(states: Array) -> Emission:
+        return emission.take(states) if groups > 1 else emission
+
+    table = jax.vmap(lambda states, rows: take(states).log_density(*rows).T)(numbers, rows)
     # Its axes are group, vertical state in the group, horizontal state, and site in the window.
     table = table.reshape(groups, reach.states // groups, -1, reach.width * width)
     finite = jnp.where(table == -jnp.inf, _RULED_OUT, table) if emission.has_zeros else table
@@ -72,7 +76,7 @@ def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupli
 
     def statistics(down: Array, across: Array) -> PyTree:
         def of_group(states: Array, rows: tuple, weights: Array) -> PyTree:
-            return emission.take(states).statistics(rows[0], weights.T, rows[1])
+            return take(states).statistics(rows[0], weights.T, rows[1])
 
         weights = (of_vertical(down) * of_horizontal(across)).reshape(*numbers.shape, -1)
         found = jax.vmap(of_group)(numbers, rows, weights)

@@ -24,6 +24,7 @@ from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example
 from ..numerics import einsum, finite_shift, sum_rows, weighted_log
+from ..parameters import is_built_in
 from ..protocol import Expectation, Model
 from .coupling import Coupling, table_coupling
 from .reach import Reach
@@ -135,7 +136,10 @@ class Lattice(Model):
 
     def table_coupling(self, example: Example) -> Coupling:
         """The coupling of a chain on every line, through the table of log-densities."""
-        return table_coupling(self.emission, example, Reach.of(self.vertical, len(example.x)))
+        # A user's family need not be able to `take` some of its states.
+        lines, may_group = len(example.x), is_built_in(self.emission)
+        reach = Reach.of(self.vertical, lines) if may_group else Reach.whole(self.vertical, lines)
+        return table_coupling(self.emission, example, reach)
 
     def first_guess(self, example: Example) -> Array:
         """Horizontal marginals before any evidence: a soft uniform segmentation."""

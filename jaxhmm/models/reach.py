@@ -45,6 +45,11 @@ class Reach(NamedTuple):
 
         return min((grouped(n) for n in range(1, states + 1) if states % n == 0), key=cost)
 
+    @classmethod
+    def whole(cls, chain: Chain, lines: int) -> "Reach":
+        """One group, which sees every line."""
+        return cls(np.zeros(1, int), lines, chain.num_states, lines)
+
     @property
     def _windows(self) -> np.ndarray:
         return self.starts[:, None] + np.arange(self.width)

@@ -98,6 +98,23 @@ def test_an_em_step_is_as_in_float64(kind, gap, holes):
     assert_allclose(found, sum(moves) / sum(moves).sum(1, keepdims=True), atol=1e-3)
 
 
+def test_a_users_family_need_not_have_an_axis_of_states():
+    class ByColumn(jh.Emission):
+        means: np.ndarray  # (D, K)
+
+        num_states, num_features = 36, FEATURES
+        statistics = update = sample = None
+
+        def log_density(self, x, inputs=None):
+            return -0.5 * ((x[..., None] - self.means) ** 2).sum(1)
+
+    model, data = problem(jh.SeparableLatticeHMM, 0)
+    emission = ByColumn(np.asarray(model.emission.means).T)
+    model = jh.SeparableLatticeHMM(model.vertical, model.horizontal, emission)
+    table = emission.log_density(data[0].reshape(-1, FEATURES)).reshape(*SITES, *STATES)
+    assert model.score(data[0]) == pytest.approx(mean_field(model, table)[0], rel=1e-5)
+
+
 @pytest.mark.parametrize("skips", [0, 1, 2])
 def test_a_chains_reach_is_just_where_its_states_can_be(skips):
     chain = jh.MarkovChain.left_to_right(9, skips=skips)
