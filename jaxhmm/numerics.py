@@ -104,6 +104,11 @@ def pad_axis(values: Array, size: int, axis: int = 0, fill: Any = 0) -> Array:
     return jnp.pad(values, widths, constant_values=fill)
 
 
+def even_size(count: int, most: int) -> int:
+    """The size of the fewest equal pieces, of at most `most`, that hold `count`."""
+    return math.ceil(count / math.ceil(count / most))
+
+
 def split_rows(values: Array, size: int, fill: Any = 0) -> Array:
     """Cut the first axis into pieces of `size` rows, filling up the last."""
     pieces = -(-len(values) // size)
@@ -124,7 +129,7 @@ def sum_terms(function: Callable[..., Array], axis: int, *arrays: Array) -> Arra
     terms = [jnp.moveaxis(values, axis, 0) for values in arrays]
     if len(terms[0]) <= _MOST_TERMS:
         return functools.reduce(jnp.add, map(function, *terms))
-    size = -(-len(terms[0]) // -(-len(terms[0]) // 32))
+    size = even_size(len(terms[0]), _MOST_TERMS // 2)
     groups = [split_rows(rows, size) for rows in terms]
     add = lambda total, group: (total + sum_terms(function, 0, *group), None)  # noqa: E731
     zeros = jnp.zeros_like(jax.eval_shape(function, *(rows[0] for rows in terms)))

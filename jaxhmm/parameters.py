@@ -63,7 +63,7 @@ def replace(module: M, **fields: Any) -> M:
 
 
 def is_built_in(module: eqx.Module) -> bool:
-    """Whether no class of a user's is among its parts, so that it keeps more than the protocol."""
+    """Whether all its parts are jaxhmm's own. A user's class promises only the protocol."""
     kinds: set[type] = set()
     jax.tree.leaves(module, lambda node: kinds.add(type(node)) or False)
     return all(k.__module__.startswith("jaxhmm.") for k in kinds if issubclass(k, eqx.Module))

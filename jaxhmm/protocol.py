@@ -105,7 +105,7 @@ class Model(Parametrised):
     def _state_size(self) -> int:
         """The parameters of one state, a guide to the emission's working space for each site."""
         size = sum(leaf.size for leaf in jax.tree.leaves(self.emission))
-        return min(size // self.emission.num_states, 1024)
+        return min(max(size // self.emission.num_states, 1), 1024)
 
     def m_step(self, statistics: dict[str, PyTree], rules: Rules) -> Self:
         """Update each part from its statistics."""
@@ -196,7 +196,7 @@ class Model(Parametrised):
             return _call(self, method, example, *args)
 
         def run(example: Example) -> Any:
-            return Optimist(False)(_call, self, method, example, *args)
+            return Optimist(is_complete=False)(_call, self, method, example, *args)
 
         return run_padded(run, example) if self.ndim == 1 else run(example)
 

@@ -16,6 +16,7 @@ from jaxtyping import PyTree
 T = TypeVar("T")
 
 # These contexts are part of jit's cache key, so a trace is never reused under another setting.
+# True in an `Optimist`'s first try, False in its second, and None outside one.
 optimistic = jax.make_user_context(default_value=None)
 platform = jax.make_user_context(default_value=None)
 # Whether the host has found every observation present and valid, and has padded with real ones.
@@ -72,6 +73,11 @@ def _everywhere_batched(size: int, batched: Any, flag: Array) -> tuple[Array, bo
     return everywhere(flag), False
 
 
+def in_every_lane(flags: Array) -> Array:
+    """Which of `flags` hold in every lane of every enclosing `vmap`."""
+    return pooled((~flags).astype(jnp.int32)) == 0
+
+
 @jax.custom_batching.custom_vmap
 def pooled(values: Array) -> Array:
     """The sum of `values` over the lanes of every enclosing `vmap`, for judging a whole batch."""
@@ -88,14 +94,14 @@ def stored(values: Array) -> Array:
 
     XLA would fuse a transpose into every use, and on a CPU nothing but a branch stops it.
     """
-    if not (on_cpu() and isinstance(values, Tracer)):
+    if not (on_cpu() and isinstance(values, Tracer) and values.size):
         return values
     first = values[(0,) * values.ndim]
     return lax.cond(everywhere(~(first < first)), jnp.ravel, _blank, values).reshape(values.shape)
 
 
 def _blank(values: Array) -> Array:
-    return jnp.zeros(values.size, values.dtype)
+    return jnp.zeros_like(values).ravel()
 
 
 def shortcut(valid: Any, fast: Callable[..., T], exact: Callable[[], T], *operands: Array) -> T:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from ..numerics import einsum, pad_axis, safe_divide, split_rows
+from ..numerics import einsum, even_size, pad_axis, safe_divide, split_rows
 from ..strategy import on_cpu
 
 Step = Callable[[Array, PyTree], tuple[Array, PyTree]]
@@ -87,14 +87,17 @@ class Blocks(NamedTuple):
     def total(self, values: Array) -> Array:
         """Each lane's sum of a folded number a step, as a tree, so that rounding does not grow."""
         while len(values) > 1:
-            pieces = split_rows(values, -(-len(values) // -(-len(values) // 512)))
+            pieces = split_rows(values, even_size(len(values), 512))
             values = einsum("s,psb->pb", jnp.ones(pieces.shape[1], pieces.dtype), pieces)
         return self.per_lane(values[0])
 
     def scan(
         self, step: Step, start: Array, rows: PyTree, same: Same, reverse: bool = False
     ) -> tuple[Array, PyTree]:
-        """`lax.scan` over folded `rows` from `start`, `(..., lanes)`. Blocks give only outputs."""
+        """`lax.scan` over folded `rows` from `start`, `(..., lanes)`.
+
+        With more than one block there is no last carry, and `start` stands in for it.
+        """
         # Transposing is ten times slower when strides are large powers of two, as everything then
         # lands in a few sets of the cache. So outputs are stored with an odd number of rows.
         states, width = len(start), start.size * self.count
@@ -109,8 +112,8 @@ class Blocks(NamedTuple):
             end, outputs = lax.scan(padded_step, start, rows, reverse=reverse)
         else:
             places = jnp.arange(self.lanes * self.count) % self.count
-            leads, guess = places == (self.count - 1) * reverse, jnp.repeat(start, self.count, -1)
-            end = start
+            leads = places == (self.count - 1 if reverse else 0)
+            end, guess = start, jnp.repeat(start, self.count, -1)
             outputs = _until_joined(padded_step, guess, rows, same, leads, self.count, reverse)
         return end, jax.tree.map(lambda v: v[:, :states] if v.ndim == 3 else v, outputs)
 

@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
 from ..numerics import (
-    einsum,
     finite_shift,
     logsumexp,
     pad_axis,
@@ -17,10 +15,12 @@ from ..numerics import (
     sum_over_pieces,
 )
 from ..parameters import replace
-from ..strategy import stored
 from .blocks import same_logs, scan_steps
-from .transitions import Band, Message, Transitions
+from .transitions import Message, Transitions
 from .trellis import Messages, Trellis
+
+# Over so few steps, the rounding of a running total does not show, so a score needs no rescaling.
+_SHORT = 128
 
 
 class Smoothed(NamedTuple):
@@ -89,10 +89,9 @@ def _total(trellis: Trellis, scales: Array, last: Array) -> Float[Array, " lanes
 
 def log_likelihood(trellis: Trellis) -> Float[Array, " lanes"]:
     """The forward pass alone."""
-    if trellis.transitions.varying or not 1 < trellis.evidence.shape[-1] <= 128:
+    if trellis.transitions.varying or not 1 < trellis.evidence.shape[-1] <= _SHORT:
         _, scales, last = forward(trellis, trellis.blocks)
         return _total(trellis, scales, last)
-    # Over so few steps, the rounding of a running total does not show, so nothing is rescaled.
     moves = _moves_in(trellis, 1)
 
     def step(weights: Message, row: tuple[Message, Array]) -> tuple[Message, None]:
@@ -112,22 +111,10 @@ def causal(trellis: Trellis, blocks: int) -> Filtered:
     return Filtered(softmax(weights, 1), scales + totals - before)
 
 
-def _count_by_balance(marginals: Messages, last: Float[Array, "lanes states"]) -> Array:
-    """With no skips, a path enters a state just if it starts before it and does not end before it.
-
-    At its other steps in that state, the first aside, it has stayed.
-    """
-    first, (_, states, steps) = marginals[..., 0], marginals.shape
-    onward = np.tri(states, dtype=marginals.dtype) * (np.arange(states) > 0)
-    entered = jnp.maximum(einsum("bk,kj->bj", last - first, onward), 0)
-    visits = einsum("tkb,t->bk", marginals.T, (np.arange(steps) > 0).astype(marginals.dtype))
-    return jnp.stack([jnp.maximum(visits - entered, 0), entered], 1)
-
-
 def _count_moves(trellis: Trellis, weights: Messages, marginals: Messages) -> Array:
-    moves = trellis.moves.widen(len(trellis.length))
-    weights, following = stored(weights.T), pad_axis(marginals.T[1:], weights.shape[-1])
-    size = len(weights) if moves.varying else max(2**18 // moves.log_probs.size, 64)
+    moves = _moves_in(trellis, 1)
+    weights, following = weights.T, pad_axis(marginals.T[1:], weights.shape[-1])
+    size = len(weights) if moves.varying else max(2**18 // trellis.own_log_probs.size, 64)
     return jnp.moveaxis(sum_over_pieces(moves.count, size, weights, following), -1, 0)
 
 
@@ -160,11 +147,8 @@ def smooth(trellis: Trellis, blocks: int) -> Smoothed:
     )
     if steps > 64:  # Rounding has had room to drift.
         marginals = safe_divide(marginals, marginals.sum(1, keepdims=True))
-    if isinstance(moves, Band) and moves.offsets == (0, 1):
-        counts = _count_by_balance(marginals, softmax(last, 1) * (trellis.length > 0)[:, None])
-    else:
-        counts = _count_moves(trellis, weights, marginals)
-    return Smoothed(_total(trellis, scales, last), marginals, counts)
+    total = _total(trellis, scales, last)
+    return Smoothed(total, marginals, _count_moves(trellis, weights, marginals))
 
 
 def _argmax(values: Message) -> Int[Array, " lanes"]:

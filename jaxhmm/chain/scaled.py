@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from ..numerics import einsum, finite_shift, split_rows
+from ..numerics import einsum, even_size, finite_shift, split_rows
 from ..strategy import stored
 from .blocks import Blocks, same_ratios
 from .logspace import Filtered, Smoothed
@@ -105,7 +105,7 @@ def causal(trellis: Trellis) -> tuple[Filtered, Bool[Array, ""]]:
 def _sum_pairs(blocks: Blocks, before: Steps, after: Steps) -> Float[Array, "lanes states states"]:
     """Sum outer products over the steps, in pieces, so that no running sum's rounding shows."""
     steps = len(before)
-    size = -(-steps // -(-steps // 2**14))
+    size = even_size(steps, 2**14)
     if size == steps:
         return blocks.per_lane(einsum("bit,bjt->ijb", before.T, after.T))
     pieces = (split_rows(values, size) for values in (before, after))

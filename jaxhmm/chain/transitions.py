@@ -62,7 +62,7 @@ class Transitions(eqx.Module):
             axes = (0 if self.varying else None, 0)
             return jax.vmap(type(self).predict, axes)(moves, log_weights)
 
-        return jax.vjp(predict_all, self)[1](following)[0].log_probs
+        return jax.vjp(predict_all, self.widen(following.shape[-1]))[1](following)[0].log_probs
 
     @property
     def forgets(self) -> bool:

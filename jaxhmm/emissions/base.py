@@ -45,7 +45,7 @@ class Expansion(NamedTuple):
 
     @property
     def sound(self) -> Bool[Array, " states"]:
-        """The states whose sums are worth using."""
+        """The states whose terms keep about four digits, enough for one state among many."""
         return self.cancellation < 8
 
     @property

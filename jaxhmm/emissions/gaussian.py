@@ -16,7 +16,7 @@ from ..linalg import cholesky, eigh, whiten
 from ..numerics import NEGLIGIBLE, as_float, einsum, safe_divide
 from ..parameters import replace
 from ..rules import Rules
-from ..strategy import pooled, shortcut
+from ..strategy import in_every_lane, shortcut
 from .base import Emission, Expansion, Inputs, Observations, Table
 from .floors import variance_floor
 from .moments import Correlated, Independent, Moments, outer, survives
@@ -121,7 +121,10 @@ class Gaussian(Emission):
         return gaussians.log_density(x) if self.correlated else _by_difference(gaussians, x)
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Moments:
-        gaussians = self._by_state()
+        gaussians, weights = (
+            self._by_state(),
+            weights.astype(jnp.result_type(x, weights, self.means)),
+        )
         if not gaussians.expansion_pays(for_statistics=True):
             return gaussians.statistics(x, weights)
         expansion = gaussians.expand(x)
@@ -129,7 +132,7 @@ class Gaussian(Emission):
         fast = expansion.statistics(sums)
         # A state may prove far narrower than it was, and then the sums have cancelled after all.
         at_centre = expansion.statistics(sums * (jnp.arange(sums.shape[1]) == sums.shape[1] - 1))
-        sound = (pooled(1 - expansion.sound.astype(jnp.int32)) == 0) & survives(fast, at_centre)
+        sound = in_every_lane(expansion.sound & survives(fast, at_centre))
         exact = functools.partial(gaussians.statistics, x, weights, (sound, fast))
         return shortcut(sound, lambda: fast, exact)
 

@@ -64,13 +64,19 @@ def _cancellation(terms: Array, x: Observations) -> Array:
 
 
 def survives(found: Moments, at_centre: Moments) -> Array:
-    """For each state, whether a batch's squares stand clear of the rounding of what was subtracted.
+    """For each state, whether its squares stand clear of the rounding of what was subtracted.
 
-    That is about the squares that the same weights would have had, all at the centre.
+    That is about the squares that the same weights would have had, all at the centre. The batch is
+    judged as a whole, and less strictly each example too, as a stack's models may share the batch.
     """
+
+    def clear(parts: Array, margin: float) -> Array:
+        count, squares, subtracted = parts
+        return ((count < 4) | (squares >= margin * subtracted)).all(1)
+
     parts = jnp.broadcast_arrays(found.count, *(_squares(m) for m in (found, at_centre)))
-    count, squares, subtracted = pooled(lax.stop_gradient(jnp.stack(parts)))
-    return ((count < 4) | (squares >= 1e-4 * subtracted)).all(1)
+    own = lax.stop_gradient(jnp.stack(parts))
+    return clear(pooled(own), 1e-4) & clear(own, 1e-6)
 
 
 def _squares(moments: Moments) -> Array:
@@ -183,7 +189,7 @@ class Correlated(NamedTuple):
     def log_density(self, x: Observations) -> Table:
         columns = x.T
 
-        def complete(mean: Array, whitener: Array, log_determinant: Array) -> Array:
+        def whole(mean: Array, whitener: Array, log_determinant: Array) -> Array:
             squares = einsum("ij,jn->in", whitener, columns - mean[:, None]) ** 2
             distances = sum(squares) if len(mean) <= 32 else squares.sum(0)
             return -0.5 * (distances + log_determinant + len(mean) * LOG_TAU)
@@ -196,9 +202,7 @@ class Correlated(NamedTuple):
 
         return shortcut(
             none_missing(x),
-            lambda: lax.map(
-                lambda state: complete(*state), (self.means, *whiten(self.covariances))
-            ),
+            lambda: lax.map(lambda state: whole(*state), (self.means, *whiten(self.covariances))),
             lambda: lax.map(jax.checkpoint(lambda state: partial(*state)), self),
         ).T
 
@@ -210,7 +214,7 @@ class Correlated(NamedTuple):
             every = einsum("in,jn->ij", differences * weights, differences)
             return Moments(every[-1, -1:], every[-1, :-1], every[:-1, :-1])
 
-        def complete(mean: Array, weights: Array) -> Moments:
+        def whole(mean: Array, weights: Array) -> Moments:
             return sums(columns - pad_axis(mean, len(columns))[:, None], weights)
 
         def partial(mean: Array, covariance: Array, weights: Array) -> Moments:
@@ -228,7 +232,7 @@ class Correlated(NamedTuple):
 
         return shortcut(
             none_missing(x),
-            lambda: _each_state(complete, known, self.means, weights.T),
+            lambda: _each_state(whole, known, self.means, weights.T),
             lambda: _each_state(partial, None, *self, weights.T),
         )
 

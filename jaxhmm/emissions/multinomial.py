@@ -13,7 +13,7 @@ from ..constraints import Constraint, Simplex
 from ..numerics import as_float, normalise_counts, safe_divide
 from ..parameters import replace
 from ..rules import Rules
-from ..strategy import shortcut
+from ..strategy import missing, none_missing, shortcut
 from .base import Emission, Inputs, Observations, Table
 from .discrete import (
     count_fault,
@@ -84,10 +84,10 @@ class Multinomial(Emission):
 
     def _rest(self, x: Observations, counts: Array) -> tuple[Array, Array]:
         """The missing categories as one: its count `(N,)` and its probabilities `(K, N)`."""
-        missing = jnp.isnan(x.T)
+        gaps = missing(x.T)
         rest = (jnp.nan if self.trials is None else self.trials) - counts.sum(0)
-        share = combine([self.probs], [missing.astype(x.dtype)])
-        return jnp.where(missing.any(0), rest, 0), share
+        share = combine([self.probs], [gaps.astype(x.dtype)])
+        return jnp.where(gaps.any(0), rest, 0), share
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
         counts, _, support = read_counts(x)
@@ -105,7 +105,7 @@ class Multinomial(Emission):
             table += stirling_of_count(rest) - stirling_of_count(total)
             return jnp.where(rest < 0, -jnp.inf, table - deviance(rest, total * share))
 
-        small = (known.max() <= max(16 * x.shape[1], 256)) & ~jnp.isnan(x).any()
+        small = (known.max() <= max(16 * x.shape[1], 256)) & none_missing(x)
         table = shortcut(small, by_product, by_difference, self.probs)
         return (table + (stirling_of_count(counts) + support).sum(0)).T
 
@@ -115,9 +115,9 @@ class Multinomial(Emission):
 
         def with_unseen() -> ByFeature:
             ratios = safe_divide(*self._rest(x, counts)).T
-            return seen + self.probs * weighted_sums(weights * ratios, jnp.isnan(x.T))[0]
+            return seen + self.probs * weighted_sums(weights * ratios, missing(x.T))[0]
 
-        return shortcut(~jnp.isnan(x), lambda: seen, with_unseen)
+        return shortcut(none_missing(x), lambda: seen, with_unseen)
 
     def update(self, statistics: ByFeature, rules: Rules) -> Self:
         counts = jnp.where(self.probs > 0, statistics, 0) + pseudo_counts(self.probs, rules)

@@ -14,7 +14,7 @@ from ..constraints import Constraint, Positive, Real
 from ..numerics import NEGLIGIBLE, safe_divide
 from ..parameters import replace
 from ..rules import Rules
-from ..strategy import shortcut
+from ..strategy import missing, shortcut
 from .base import Emission, Inputs, Observations, Table
 from .independent import (
     ByFeature,
@@ -156,9 +156,9 @@ class VonMises(Emission):
 
 def _terms(x: Observations) -> list[Columns]:
     """One, the sine and the cosine; all zero where x is missing."""
-    angles = jnp.where(jnp.isnan(x), 0, x).T
+    angles = jnp.where(missing(x), 0, x).T
     terms = jnp.ones_like(angles), jnp.sin(angles), jnp.cos(angles)
-    return [jnp.where(jnp.isnan(x.T), 0, term) for term in terms]
+    return [jnp.where(missing(x.T), 0, term) for term in terms]
 
 
 def _turned(statistics: tuple, turn: Array) -> tuple:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import PyTree
 
 from ..emissions.base import Emission
 from ..example import Example
 from ..numerics import sum_rows, sum_terms
+from ..parameters import is_built_in
 from ..strategy import stored
 from .reach import Reach
 
@@ -55,7 +56,8 @@ def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupli
     table = jax.vmap(lambda states, rows: take(states).log_density(*rows).T)(numbers, rows)
     # Its axes are group, vertical state in the group, horizontal state, and site in the window.
     table = table.reshape(groups, reach.states // groups, -1, reach.width * width)
-    finite = jnp.where(table == -jnp.inf, _RULED_OUT, table) if emission.has_zeros else table
+    has_zeros = emission.has_zeros or not is_built_in(emission)
+    finite = jnp.where(table == -jnp.inf, _RULED_OUT, table) if has_zeros else table
 
     # Each stage is stored, or XLA would fuse it with its neighbours' transposes.
     def of_vertical(down: Array) -> Array:
@@ -79,14 +81,15 @@ def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupli
             return take(states).statistics(rows[0], weights.T, rows[1])
 
         weights = (of_vertical(down) * of_horizontal(across)).reshape(*numbers.shape, -1)
-        found = jax.vmap(of_group)(numbers, rows, weights)
+        # In turn, since under `vmap` the groups would be judged as one batch of the same states.
+        found = lax.map(lambda group: of_group(*group), (numbers, rows, weights))
         return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), found)
 
     def impossible(down: Array, across: Array) -> Array:
         return ((table == -jnp.inf) & (of_vertical(down) * of_horizontal(across) > 1e-7)).any()
 
     coupling = Coupling(vertical, horizontal, statistics)
-    return coupling._replace(impossible=impossible) if emission.has_zeros else coupling
+    return coupling._replace(impossible=impossible) if has_zeros else coupling
 
 
 def shared_by_lines(coupling: Coupling, sites: tuple[int, ...]) -> Coupling:

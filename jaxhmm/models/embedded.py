@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, PRNGKeyArray
 
 from ..chain.base import Chain
@@ -187,7 +187,7 @@ class EmbeddedHMM(Model):
 
         numbers, lines, observed = self._grouped(example)
         weights = weights.reshape(*numbers.shape, *observed.shape[1:])
-        emitted = jax.vmap(count)(numbers, lines, observed, weights)
+        emitted = lax.map(lambda group: count(*group), (numbers, lines, observed, weights))
         cells = np.argsort(_numbering(self.counts, self.super_axis), None)[-sum(self.counts) :]
         emitted = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[cells], emitted)
         statistics = {"outer": outer.statistics, "inner": moves, "emission": emitted}

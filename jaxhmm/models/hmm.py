@@ -21,6 +21,9 @@ from ..protocol import Expectation, Model
 from ..strategy import compiled, on_cpu
 from .starts import Start, check_count, segment
 
+# The elements of working arrays that an emission may have before its table is made in pieces.
+_WORKING_SPACE = 2**21
+
 
 def _piece(steps: int) -> int:
     """Steps of a long sequence that the emission sees at once, to bound its working arrays."""
@@ -104,7 +107,7 @@ class HMM(Model):
     def evidence(self, example: Example) -> tuple[Float[Array, "steps states"], Any, Any]:
         """What the chain's methods take: the log-emissions, the length and the inputs."""
         clean, observed = example.cleaned()
-        if len(clean.x) <= max(_piece(len(clean.x)), 2**21 // self._state_size()):
+        if len(clean.x) <= max(_piece(len(clean.x)), _WORKING_SPACE // self._state_size()):
             table = self.emission.log_density(clean.x, clean.inputs)
         else:
             pieces = jax.tree.map(

@@ -90,7 +90,8 @@ def fit_each(models: Sequence[M], datasets: Sequence[Any], **options: Any) -> li
             f"Expected a data set for each model, but got {len(datasets)} for {len(models)}."
         )
     read = [read_for(model, data) for model, data in zip(models, datasets, strict=True)]
-    return _fit_many(list(models), read, _Settings(**{**(fit.__kwdefaults__ or {}), **options}))
+    defaults = fit.__kwdefaults__ or {}
+    return _fit_many(list(models), read, _Settings(**defaults | options))
 
 
 def em_step(model: M, data: Any, **options: Any) -> tuple[M, float]:

@@ -35,6 +35,12 @@ def test_a_state_with_no_weight_keeps_its_parameters():
     assert model.emission.means[0, 0] == pytest.approx(noise(21).mean(), abs=1e-5)
 
 
+def test_a_banded_chains_unvisited_states_keep_their_rows():
+    moves = np.kron(np.eye(2), [[0.5, 0.5], [0, 1]])
+    model = jh.HMM(jh.MarkovChain([0.5, 0, 0.5, 0], moves), jh.Gaussian([-20, -10, 0, 1], [1] * 4))
+    assert_array_equal(jh.em_step(model, noise(8, 20, 1))[0].chain.transition[:2], moves[:2])
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"emission": jh.GaussianMixture}, {"covariance_type": "full"}]
 )
