@@ -90,6 +90,7 @@ def ingredients(data: Path) -> None:
     print_head("Georgia Tech, 1-3 against 4-8", "as they are", "side-lit")
     for name, options in {
         "defaults": {},
+        "annealing=0, sweeps=3": {"annealing": 0, "sweeps": 3},
         "mirror=False": {"mirror": False},
         "emission=jh.Gaussian": {"emission": jh.Gaussian},
         "features=jh.DCT(12, 4, stride=3)": {"features": jh.DCT(12, 4, 3), "size": (81, 63)},
@@ -145,7 +146,7 @@ def inference(data: Path) -> None:
     classifier = train_on(train)
     sites = classifier.front_end(test.pictures[:1])[..., 0].size
     print_head("sweeps", "annealing", "separable start", "bound a site, own class", "accuracy")
-    for schedule in [(3, 0, False), (3, 0, True), (1, 2, False), (6, 0, False), (3, 3, False)]:
+    for schedule in [(2, 2, False), (4, 0, False), (3, 0, True), (3, 3, False)]:
         settings = dict(zip(("sweeps", "annealing", "separable_start"), schedule, strict=True))
         models = replace(classifier.models, **settings)
         scores = jh.score_all(models, classifier.front_end(test.pictures))

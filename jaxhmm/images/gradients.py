@@ -1,5 +1,7 @@
 """Features made of edge directions, which change little with lighting or a small turn."""
 
+from collections.abc import Sequence
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -26,12 +28,16 @@ class Gradients(Features):
 
     Args:
         stride: The step between sites, as one number or `(vertical, horizontal)`.
+        sizes: Factors on the size of the cells; each gives its own 32 features.
     """
 
     stride: tuple[int, int] = eqx.field(static=True)
+    sizes: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
 
-    def __init__(self, stride: int | tuple[int, int] = 3) -> None:
-        self.stride = positive_pair(stride, "stride")
+    def __init__(self, stride: int | tuple[int, int] = 3, sizes: Sequence[float] = (1.0,)) -> None:
+        self.stride, self.sizes = positive_pair(stride, "stride"), tuple(map(float, sizes))
+        if not self.sizes or not all(0.25 <= size < np.inf for size in self.sizes):
+            raise ValueError(f"sizes is {sizes}; expected one or more factors of 0.25 or more.")
 
     def __call__(self, image: ArrayLike) -> Float[Array, "rows columns features"]:
         image = _with_channels(image)
@@ -40,8 +46,9 @@ class Gradients(Features):
                 f"The picture has shape {image.shape}; expected at least 2 x 2 pixels, grey or RGB."
             )
         image = jnp.maximum(image, 0) + _BLACK
-        edges = _pool(_edge_strengths(jnp.log(image.mean(2))), _CELL, self.stride, _OFFSET)
-        features = (edges / (edges.mean() + 1e-4) + _FLAT) ** _POWER
+        edges = _edge_strengths(jnp.log(image.mean(2)))
+        cells = (_pool(edges, size * _CELL, self.stride, size * _OFFSET) for size in self.sizes)
+        features = jnp.concatenate([(c / (c.mean() + 1e-4) + _FLAT) ** _POWER for c in cells], 2)
         if image.shape[2] == 1:
             return features
         chroma = jnp.log(image[..., ::2] / image[..., 1:2])

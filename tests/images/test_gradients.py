@@ -17,6 +17,13 @@ def test_a_ramp_shows_in_its_own_direction(down, across, direction):
     assert (features.reshape(-1, 8).argmax(1) == direction).all()
 
 
+def test_larger_cells_give_smoother_features():
+    features = jax.jit(jh.Gradients(sizes=(0.5, 1, 2)).__call__)(PICTURE)
+    fine, usual, coarse = np.split(np.asarray(features), 3, 2)
+    np.testing.assert_allclose(usual, describe(PICTURE), atol=1e-5)
+    assert fine.std((0, 1)).mean() > usual.std((0, 1)).mean() > coarse.std((0, 1)).mean()
+
+
 def test_lighting_matters_far_less_than_content():
     lit = PICTURE * np.geomspace(0.6, 0.8, 24, dtype=np.float32)
     change = lambda other: np.abs(describe(other) - describe(PICTURE)).mean()  # noqa: E731

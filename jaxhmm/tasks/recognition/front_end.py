@@ -22,7 +22,7 @@ from ...progress import progress_bar
 # Small pictures are at most doubled, unless that leaves them too few sites.
 _HEIGHT, _SMALLEST_AREA, _LARGEST_AREA, _MOST_ENLARGEMENT = 72, 42**2, 88**2, 2
 _AREA_FOR_GIVEN_FEATURES = 64**2
-_COMPONENTS = 24
+_CELL_SIZES, _COMPONENTS = (0.65, 1.5), 40
 _SAMPLE, _BATCH = 128, 16
 _MOST_WORKING_PIXELS = 512**2
 
@@ -129,7 +129,7 @@ def fit_front_end(
         )
     if features is not None:
         return FrontEnd(features, size, colour, strips)
-    plain = FrontEnd(Gradients(), size, colour, strips)
+    plain = FrontEnd(Gradients(sizes=_CELL_SIZES), size, colour, strips)
     centre, projection = _whitening(plain([pictures[n] for n in chosen]))
     return replace(plain, centre=centre, projection=projection)
 

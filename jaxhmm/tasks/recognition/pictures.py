@@ -10,6 +10,7 @@ from ...data.dataset import Dataset, read_dataset
 from ...emissions.gaussian import Gaussian
 from ...emissions.mixture import GaussianMixture
 from ...images.features import Features
+from ...models.extended import ExtendedLatticeHMM
 from ...models.hmm import HMM
 from ...numerics import as_float
 from ...parameters import replace
@@ -26,6 +27,8 @@ _BACKGROUND_PICTURES = 48
 # How many pictures the background model is worth to a class.
 _MEAN_STRENGTH, _COVARIANCE_STRENGTH = 2.0, 16.0
 _STATES_A_SITE, _MOST_STATES, _SKIP_SHARE = 0.75, 22, 0.05
+# Softened sweeps find a better alignment of a tilted head than more plain ones do.
+_SCHEDULE = {"annealing": 2, "sweeps": 2}
 
 
 def prepare_pictures(
@@ -72,6 +75,8 @@ def prepare_pictures(
     if mirror is None and not mirroring_keeps_classes(originals, reflections, sample):
         flipped = None
         background, aligned = survey([plain])
+    if isinstance(background, ExtendedLatticeHMM) and not _SCHEDULE.keys() & options.keys():
+        background = replace(background, **_SCHEDULE)
     is_template = isinstance(background.emission, Template)
     weights = relevance(aligned, sample).astype(np.float32) if is_template else None
     prior = _prior(background, plain[0, ..., 0].size / background.emission.num_states)

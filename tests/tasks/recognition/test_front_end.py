@@ -13,9 +13,9 @@ def front_end_for(pictures, features=None, size=None, states=(1, 1)):
 
 
 def test_default_features_are_whitened():
-    rows = front_end_for(GREY)(GREY).reshape(-1, 24)
+    rows = front_end_for(GREY)(GREY).reshape(-1, 40)
     np.testing.assert_allclose(rows.mean(0), 0, atol=1e-3)
-    np.testing.assert_allclose(rows.T @ rows / len(rows), np.eye(24), atol=1e-3)
+    np.testing.assert_allclose(rows.T @ rows / len(rows), np.eye(40), atol=1e-3)
 
 
 def test_every_form_of_a_picture_gives_the_same_lattice(tmp_path):
