@@ -14,7 +14,7 @@ from .data.dataset import Annotations, Dataset
 from .data.traced import read_traced
 from .data.workers import Workers
 from .example import Example
-from .numerics import split_rows
+from .numerics import even_size, split_rows
 from .progress import progress_bar
 from .protocol import IMPOSSIBLE, Model, count_features, read_for, sees_complete_data
 from .stacking import count_members, is_stacked, member
@@ -37,9 +37,8 @@ def score(
         return _traced(model, "log_likelihood", data, annotations)
     dataset = read_for(model, data, **annotations)
     scores = np.empty(len(dataset), _result_type(model, dataset))
-    for chunk, found in _run(
-        model, model, dataset, functools.partial(_each, "log_likelihood"), mesh
-    ):
+    job = functools.partial(_each, "log_likelihood")
+    for chunk, found in _run(model, model, dataset, job, mesh):
         scores[chunk.members] = found[: len(chunk.members)]
     return scores
 
@@ -106,10 +105,10 @@ def _each_pair(models: Model, batch: Example) -> Array:
 def _map_evenly(function: Callable[[Any], Any], items: Any, most: int) -> Any:
     """Apply a batched function to equal groups of at most `most` items, one after another."""
     count = count_members(items)
-    groups = -(-count // max(most, 1))
-    if groups == 1:
+    size = even_size(count, max(most, 1))
+    if size == count:
         return function(items)
-    pieces = jax.tree.map(lambda rows: split_rows(rows, -(-count // groups), None), items)
+    pieces = jax.tree.map(lambda rows: split_rows(rows, size, None), items)
     return jax.tree.map(
         lambda rows: rows.reshape(-1, *rows.shape[2:])[:count], lax.map(function, pieces)
     )
@@ -171,10 +170,8 @@ def _by_site(
         return _traced(model, method, data, annotations)[1]
     dataset = read_for(model, data, **annotations)
     results: Any = [None] * len(dataset)
-    shapes = dataset.shapes()
-    for chunk, (scores, found) in _run(
-        model, model, dataset, functools.partial(_each, method), mesh
-    ):
+    shapes, job = dataset.shapes(), functools.partial(_each, method)
+    for chunk, (scores, found) in _run(model, model, dataset, job, mesh):
         check_numbers(scores, chunk, dataset, possible=True)
         if not dataset.stacked:
             for index, values in zip(chunk.members, found, strict=False):

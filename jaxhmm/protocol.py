@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, PRNGKeyArray, PyTree
 
-from .data.dataset import Dataset, read_dataset, size_fault
+from .data.dataset import Dataset, size_fault
+from .data.reading import read_dataset
 from .data.single import check_values, read_example, run_padded, with_columns
 from .emissions.base import Emission
 from .example import Example, as_rows

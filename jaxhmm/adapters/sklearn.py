@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from .. import inference
-from ..data.dataset import read_dataset
 from ..data.layouts import holds_examples, is_table
+from ..data.reading import read_dataset
 from ..emissions.gaussian import Gaussian
 from ..models.extended import ExtendedLatticeHMM
 from ..models.hmm import HMM

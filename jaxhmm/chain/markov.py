@@ -139,9 +139,8 @@ class MarkovChain(Chain):
                 f"and its `transition` a number or ({size}, {size}), but they have shapes {shapes}."
             )
         moves = prior.transition + prior.sticky * jnp.eye(size, dtype=self.transition.dtype)
-        return jnp.where(self.initial > 0, prior.initial, 0), jnp.where(
-            self.transition > 0, moves, 0
-        )
+        first = jnp.where(self.initial > 0, prior.initial, 0)
+        return first, jnp.where(self.transition > 0, moves, 0)
 
     def update(self, statistics: tuple[Array, Array], rules: Rules) -> Self:
         first, counts = statistics

@@ -10,8 +10,8 @@ import numpy as np
 from ..example import Example
 from ..numerics import is_concrete, to_float
 from .batching import padded_length
-from .dataset import read_dataset
 from .layouts import to_array
+from .reading import read_dataset
 
 
 def _as_array(name: str, values: Any) -> Any:

@@ -33,14 +33,15 @@ class Expansion(NamedTuple):
     Attributes:
         cancellation: For each state, the size of the terms that must cancel, over what is
             harmless; infinite if a value is missing.
-        statistics: Turns `(terms @ weights).T` into what `Emission.statistics` would give.
+        statistics: Turns `(terms @ weights).T` into what `Emission.statistics` would give, and says
+            for each state whether that too has escaped cancellation.
         diagonal: The same states as Gaussians with independent features, if that is what they are.
     """
 
     terms: Float[Array, "terms observations"]
     coefficients: Float[Array, "states terms"]
     cancellation: Float[Array, " states"]
-    statistics: Callable[[Float[Array, "states terms"]], PyTree]
+    statistics: Callable[[Float[Array, "states terms"]], tuple[PyTree, Bool[Array, " states"]]]
     diagonal: Any = None
 
     @property

@@ -19,7 +19,7 @@ from ..rules import Rules
 from ..strategy import in_every_lane, shortcut
 from .base import Emission, Expansion, Inputs, Observations, Table
 from .floors import variance_floor
-from .moments import Correlated, Independent, Moments, outer, survives
+from .moments import Correlated, Independent, Moments, outer
 
 CovarianceType = Literal["diag", "full", "spherical", "tied"]
 
@@ -128,11 +128,8 @@ class Gaussian(Emission):
         if not gaussians.expansion_pays(for_statistics=True):
             return gaussians.statistics(x, weights)
         expansion = gaussians.expand(x)
-        sums = einsum("kn,fn->kf", weights.T, expansion.terms)
-        fast = expansion.statistics(sums)
-        # A state may prove far narrower than it was, and then the sums have cancelled after all.
-        at_centre = expansion.statistics(sums * (jnp.arange(sums.shape[1]) == sums.shape[1] - 1))
-        sound = in_every_lane(expansion.sound & survives(fast, at_centre))
+        fast, survived = expansion.statistics(einsum("kn,fn->kf", weights.T, expansion.terms))
+        sound = in_every_lane(expansion.sound & survived)
         exact = functools.partial(gaussians.statistics, x, weights, (sound, fast))
         return shortcut(sound, lambda: fast, exact)
 
@@ -225,6 +222,12 @@ class Gaussian(Emission):
         if self.covariances.ndim == 2:
             return chosen
         return replace(chosen, covariances=self._by_state()[1][states])
+
+
+def as_gaussian(means: Array, covariances: Array, covariance_type: str) -> Gaussian:
+    """A view of another family's parameters, which may be stacked, so nothing is checked."""
+    fields = {"means": means, "covariances": covariances, "covariance_type": covariance_type}
+    return replace(object.__new__(Gaussian), **fields)
 
 
 def _by_product(gaussians: Independent | Correlated, x: Observations) -> Table:

@@ -17,7 +17,7 @@ from ..parameters import replace
 from ..rules import Rules
 from .base import Emission, Inputs, Observations, Table
 from .clusters import gather, kmeans, standardise
-from .gaussian import CovarianceType, Gaussian
+from .gaussian import CovarianceType, Gaussian, as_gaussian
 
 
 class _Mixed(Emission):
@@ -207,12 +207,8 @@ class GaussianMixture(_Mixed):
         """All the components, as one Gaussian with K x C states."""
         merge = lambda values: values.reshape(-1, *values.shape[2:])  # noqa: E731
         tied = self.covariance_type == "tied"
-        return replace(
-            object.__new__(Gaussian),
-            means=merge(self.means),
-            covariances=self.covariances if tied else merge(self.covariances),
-            covariance_type=self.covariance_type,
-        )
+        covariances = self.covariances if tied else merge(self.covariances)
+        return as_gaussian(merge(self.means), covariances, self.covariance_type)
 
     def constraints(self) -> dict[str, Constraint | None]:
         return {"weights": Simplex(), **self.components.constraints()}

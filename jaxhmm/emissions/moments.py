@@ -7,6 +7,7 @@ deviations from the centre, so it reports whether it is accurate.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -63,12 +64,15 @@ def _cancellation(terms: Array, x: Observations) -> Array:
     return jnp.where(none_missing(x), terms.ravel() / max(128 * x.shape[1], 512), jnp.inf)
 
 
-def survives(found: Moments, at_centre: Moments) -> Array:
-    """For each state, whether its squares stand clear of the rounding of what was subtracted.
+def _checked(from_sums: Callable[[Array], Moments], sums: Array) -> tuple[Moments, Array]:
+    """The moments, and for each state whether its squares stand clear of what was subtracted.
 
-    That is about the squares that the same weights would have had, all at the centre. The batch is
-    judged as a whole, and less strictly each example too, as a stack's models may share the batch.
+    A state may prove far narrower than it was, and then the sums have cancelled after all. What was
+    subtracted is about the squares that the same weights would have had, all at the centre. The
+    batch is judged as a whole, and less strictly each example, as a stack's models may share it.
     """
+    found = from_sums(sums)
+    at_centre = from_sums(sums * (jnp.arange(sums.shape[1]) == sums.shape[1] - 1))
 
     def clear(parts: Array, margin: float) -> Array:
         count, squares, subtracted = parts
@@ -76,7 +80,7 @@ def survives(found: Moments, at_centre: Moments) -> Array:
 
     parts = jnp.broadcast_arrays(found.count, *(_squares(m) for m in (found, at_centre)))
     own = lax.stop_gradient(jnp.stack(parts))
-    return clear(pooled(own), 1e-4) & clear(own, 1e-6)
+    return found, clear(pooled(own), 1e-4) & clear(own, 1e-6)
 
 
 def _squares(moments: Moments) -> Array:
@@ -109,13 +113,13 @@ class Independent(NamedTuple):
         constants = -0.5 * (distances + (jnp.log(self.variances) + LOG_TAU).sum(1, keepdims=True))
         parts = offsets * precisions, -0.5 * precisions, constants
 
-        def statistics(sums: Array) -> Moments:
+        def from_sums(sums: Array) -> Moments:
             count = jnp.broadcast_to(sums[:, -1:], offsets.shape)
             return Moments(count, sums[:, :size], sums[:, size:-1]).about(offsets)
 
         _, columns = residuals(as_features(x), centre[:, None])
         terms = jnp.concatenate([columns, columns**2, jnp.ones_like(columns[:1])])
-        coefficients = jnp.concatenate(parts, 1)
+        coefficients, statistics = jnp.concatenate(parts, 1), partial(_checked, from_sums)
         return Expansion(terms, coefficients, _cancellation(distances, x), statistics, self)
 
     def weights(self) -> tuple[Array, Array]:
@@ -178,23 +182,23 @@ class Correlated(NamedTuple):
         reach = jnp.sqrt(offsets**2 + jnp.diagonal(self.covariances, axis1=1, axis2=2))
         cancellation = (jnp.abs(precisions) * outer(reach, reach)).sum((1, 2))
 
-        def statistics(sums: Array) -> Moments:
+        def from_sums(sums: Array) -> Moments:
             sums = sums.reshape(-1, size + 1, size + 1)
             return Moments(sums[:, -1, -1:], sums[:, -1, :-1], sums[:, :-1, :-1]).about(offsets)
 
         columns = stored(pad_axis(residuals(x, centre)[1].T, size + 1, fill=1))
         terms = (columns[:, None] * columns).reshape(-1, len(x))
-        return Expansion(terms, coefficients, _cancellation(cancellation, x), statistics)
+        return Expansion(
+            terms, coefficients, _cancellation(cancellation, x), partial(_checked, from_sums)
+        )
 
     def log_density(self, x: Observations) -> Table:
-        columns = x.T
-
         def whole(mean: Array, whitener: Array, log_determinant: Array) -> Array:
-            squares = einsum("ij,jn->in", whitener, columns - mean[:, None]) ** 2
+            squares = einsum("ij,jn->in", whitener, x.T - mean[:, None]) ** 2
             distances = sum(squares) if len(mean) <= 32 else squares.sum(0)
             return -0.5 * (distances + log_determinant + len(mean) * LOG_TAU)
 
-        def partial(mean: Array, covariance: Array) -> Array:
+        def gappy(mean: Array, covariance: Array) -> Array:
             present, difference = residuals(x, mean)
             whiteners, log_determinants = whiten(marginal(covariance, present))
             white = einsum("nij,nj->ni", whiteners, difference)
@@ -203,7 +207,7 @@ class Correlated(NamedTuple):
         return shortcut(
             none_missing(x),
             lambda: lax.map(lambda state: whole(*state), (self.means, *whiten(self.covariances))),
-            lambda: lax.map(jax.checkpoint(lambda state: partial(*state)), self),
+            lambda: lax.map(jax.checkpoint(lambda state: gappy(*state)), self),
         ).T
 
     def statistics(self, x: Observations, weights: Table, known: Known = None) -> Moments:
@@ -217,7 +221,7 @@ class Correlated(NamedTuple):
         def whole(mean: Array, weights: Array) -> Moments:
             return sums(columns - pad_axis(mean, len(columns))[:, None], weights)
 
-        def partial(mean: Array, covariance: Array, weights: Array) -> Moments:
+        def gappy(mean: Array, covariance: Array, weights: Array) -> Moments:
             """Missing features enter by their mean and covariance given the present ones."""
             present, difference = residuals(x, mean)
             whiteners, _ = whiten(marginal(covariance, present))
@@ -233,7 +237,7 @@ class Correlated(NamedTuple):
         return shortcut(
             none_missing(x),
             lambda: _each_state(whole, known, self.means, weights.T),
-            lambda: _each_state(partial, None, *self, weights.T),
+            lambda: _each_state(gappy, None, *self, weights.T),
         )
 
     def expansion_pays(self, for_statistics: bool) -> bool:

@@ -16,7 +16,7 @@ from ..parameters import replace
 from ..rules import Rules
 from .base import Emission, Inputs, Observations, Table
 from .floors import variance_floor
-from .gaussian import CovarianceType, Gaussian
+from .gaussian import CovarianceType, Gaussian, as_gaussian
 from .independent import column_means, for_each_state
 from .moments import Correlated, Moments
 
@@ -83,8 +83,7 @@ class Regression(Emission):
     @property
     def _noise(self) -> Gaussian:
         """What is left of x when the inputs' part is taken away."""
-        fields = {"covariances": self.covariances, "covariance_type": self.covariance_type}
-        return replace(object.__new__(Gaussian), means=self.intercepts, **fields)
+        return as_gaussian(self.intercepts, self.covariances, self.covariance_type)
 
     def constraints(self) -> dict[str, Constraint | None]:
         intercepts, spread = self._noise.constraints().values()
@@ -115,9 +114,8 @@ class Regression(Emission):
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
         def of_state(state: Array) -> Array:
-            return self._noise.take(state[None]).log_density(self._residuals(state, x, inputs))[
-                :, 0
-            ]
+            noise = self._noise.take(state[None])
+            return noise.log_density(self._residuals(state, x, inputs))[:, 0]
 
         return lax.map(of_state, jnp.arange(self.num_states)).T
 

@@ -17,7 +17,7 @@ from ..parameters import replace
 from ..rules import Rules
 from ..strategy import missing, none_missing, shortcut
 from .base import Emission, Inputs, Observations, Table
-from .gaussian import CovarianceType, Gaussian
+from .gaussian import CovarianceType, Gaussian, as_gaussian
 from .independent import combine
 from .moments import Moments
 from .special import deviance, find_root, gamma_height, slope
@@ -72,8 +72,7 @@ class StudentT(Emission):
         return cls(gaussian.means, gaussian.covariances, dof, covariance_type)
 
     def _gaussian(self, means: Array) -> Gaussian:
-        fields = {"covariances": self.squared_scales, "covariance_type": self.covariance_type}
-        return replace(object.__new__(Gaussian), means=means, **fields)
+        return as_gaussian(means, self.squared_scales, self.covariance_type)
 
     def constraints(self) -> dict[str, Constraint | None]:
         means, scales = self._gaussian(self.means).constraints().values()

@@ -107,9 +107,8 @@ class VonMises(Emission):
         if not rules.is_frozen("means"):
             # One minus the length of the mean vector, without subtracting from one.
             rounding = 4 * jnp.finfo(spread.dtype).eps * spread
-            spread = (spread * (2 - spread) - sine**2) / (
-                1 + jnp.hypot(sine, 1 - spread)
-            ) + rounding
+            length = jnp.hypot(sine, 1 - spread)
+            spread = (spread * (2 - spread) - sine**2) / (1 + length) + rounding
         concentrations = find_root(
             lambda value: slope(_height, value) - spread,
             _LEAST_CONCENTRATION,

@@ -110,12 +110,10 @@ class HMM(Model):
         if len(clean.x) <= max(_piece(len(clean.x)), _WORKING_SPACE // self._state_size()):
             table = self.emission.log_density(clean.x, clean.inputs)
         else:
-            pieces = jax.tree.map(
-                lambda rows: split_rows(rows, _piece(len(clean.x)), None), (clean.x, clean.inputs)
-            )
-            table = lax.map(lambda piece: self.emission.log_density(*piece).T, pieces).swapaxes(
-                0, 1
-            )
+            cut = functools.partial(split_rows, size=_piece(len(clean.x)), fill=None)
+            pieces = jax.tree.map(cut, (clean.x, clean.inputs))
+            table = lax.map(lambda piece: self.emission.log_density(*piece).T, pieces)
+            table = table.swapaxes(0, 1)
             table = table.reshape(len(table), -1)[:, : len(clean.x)].T
         table = restrict(jnp.where(observed[:, None], table, 0), example.states)
         return table, example.extent(0), clean.inputs

@@ -15,14 +15,19 @@ from ..emissions.base import Expansion
 from ..emissions.moments import Independent, Moments
 from ..example import Example
 from ..numerics import einsum, pad_axis, safe_divide, sum_rows, sum_terms
-from ..strategy import missing, stored
+from ..strategy import missing, shortcut, stored
 from .coupling import Coupling
 
 Pools = Float[Array, "states features lines"]
 
 
-def factored_coupling(expansion: Expansion, observed: Array, states: tuple[int, int]) -> Coupling:
-    """For an exponential family, whose summaries are sums of its terms."""
+def factored_coupling(
+    expansion: Expansion, observed: Array, states: tuple[int, int], exact: Callable[[], Coupling]
+) -> Coupling:
+    """For an exponential family, whose summaries are sums of its terms.
+
+    The `exact` coupling gives the statistics if a state proves too narrow for those sums.
+    """
     # Each product has its operands in the order in which they lie, so none is transposed.
     terms = jnp.where(observed, expansion.terms.reshape(-1, *observed.shape), 0).swapaxes(0, 1)
     height, size, width = terms.shape
@@ -42,7 +47,8 @@ def factored_coupling(expansion: Expansion, observed: Array, states: tuple[int, 
 
     def statistics(down: Array, across: Array) -> PyTree:
         sums = einsum("mw,wj->mj", column_sums(down), across.T).reshape(len(down), size, -1)
-        return expansion.statistics(sums.swapaxes(1, 2).reshape(-1, size))
+        found, survived = expansion.statistics(sums.swapaxes(1, 2).reshape(-1, size))
+        return shortcut(survived, lambda: found, lambda: exact().statistics(down, across))
 
     return Coupling(vertical, horizontal, statistics)
 

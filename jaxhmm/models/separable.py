@@ -42,17 +42,17 @@ class SeparableLatticeHMM(Lattice):
         clean, observed = example.cleaned()
         expansion = self.emission.expand(as_rows(clean.x))
 
-        def exactly() -> Any:
+        def exact() -> Coupling:
             if expansion is not None and expansion.diagonal is not None:
-                return use(centred_coupling(expansion.diagonal, example, self.state_shape))
-            return use(shared_by_lines(self.table_coupling(example), observed.shape))
+                return centred_coupling(expansion.diagonal, example, self.state_shape)
+            return shared_by_lines(self.table_coupling(example), observed.shape)
 
         if expansion is None:
-            return exactly()
+            return use(exact())
         return shortcut(
             expansion.accurate,
-            lambda: use(factored_coupling(expansion, observed, self.state_shape)),
-            exactly,
+            lambda: use(factored_coupling(expansion, observed, self.state_shape, exact)),
+            lambda: use(exact()),
         )
 
     def along(self, axis: int, method: str, evidence: Array, example: Example) -> Any:

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..chain.markov import MarkovChain
-from ..data.dataset import Annotations, Dataset, read_dataset
+from ..data.dataset import Annotations, Dataset
 from ..data.examples import join
+from ..data.reading import read_dataset
 from ..emissions.base import Emission
 from ..example import Example
 from ..protocol import Model

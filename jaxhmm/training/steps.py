@@ -50,9 +50,8 @@ _jit = functools.partial(compiled, static=0)
 @_jit
 def warm_starts(scheme: Scheme, model: Model, batch: Example) -> PyTree:
     """Where each example's first E-step starts."""
-    return scheme.each(lambda model, batch: jax.vmap(model.warm_start)(batch), 0, "batch")(
-        model, batch
-    )
+    of_batch = lambda model, batch: jax.vmap(model.warm_start)(batch)  # noqa: E731
+    return scheme.each(of_batch, 0, "batch")(model, batch)
 
 
 @_jit
@@ -74,9 +73,8 @@ def expect(
         total = lambda leaf: jnp.tensordot(batch.weight, leaf, 1, precision="highest")  # noqa: E731
         statistics = jax.tree.map(total, statistics)
         # A shortcut that failed only in the statistics must show in the score too.
-        failed = jnp.isnan(
-            jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(statistics)])
-        ).any()
+        every = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(statistics)])
+        failed = jnp.isnan(every).any()
         return Totals(jnp.where(failed, jnp.nan, total(scores)), statistics), scores, warm
 
     return scheme.each(of_batch, 0, "batch", 0)(model, batch, warm)

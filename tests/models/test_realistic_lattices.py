@@ -98,12 +98,13 @@ def test_an_em_step_is_as_in_float64(kind, gap, holes):
     assert_allclose(found, sum(moves) / sum(moves).sum(1, keepdims=True), atol=1e-3)
 
 
-def test_a_state_that_proves_narrow_is_not_hidden_by_those_in_other_groups():
+@pytest.mark.parametrize("kind", [jh.SeparableLatticeHMM, jh.ExtendedLatticeHMM])
+def test_one_step_finds_the_variance_of_a_state_that_proves_narrow(kind):
     rng, means = np.random.default_rng(0), np.tile([0.0, 60.0], 8)
     x = rng.normal(np.repeat([0, 60], 100), 2, (8, 200)).astype(np.float32)
     x[0, :100] = rng.normal(0.05, 1e-3, 100)
     chains = map(jh.MarkovChain.left_to_right, (8, 2))
-    model = jh.ExtendedLatticeHMM(*chains, jh.Gaussian(means, np.full(16, 4)), sweeps=1)
+    model = kind(*chains, jh.Gaussian(means, np.full(16, 4)), sweeps=1)
     found = jh.em_step(model, [x[..., None]])[0].emission.covariances[0, 0]
     assert found == pytest.approx(x[0, :100].var(dtype=float), rel=0.01)
 

@@ -9,7 +9,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Bool, Float
 
-from ...data.dataset import Annotations, Dataset, read_dataset
+from ...data.dataset import Annotations, Dataset
+from ...data.reading import read_dataset
 from ...inference import score, score_all
 from ...parameters import replace
 from ...protocol import Model, read_for

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from jax.sharding import Mesh
 
-from ...data.dataset import Annotations, read_dataset
+from ...data.dataset import Annotations
+from ...data.reading import read_dataset
 from ...images.features import Features
 from ...models.extended import ExtendedLatticeHMM
 from ...parameters import replace

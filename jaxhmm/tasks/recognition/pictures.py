@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from ...chain.markov import MarkovChain
-from ...data.dataset import Dataset, read_dataset
+from ...data.dataset import Dataset
+from ...data.reading import read_dataset
 from ...emissions.gaussian import Gaussian
 from ...emissions.mixture import GaussianMixture
 from ...images.features import Features

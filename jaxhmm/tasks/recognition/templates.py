@@ -13,7 +13,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from ...constraints import Constraint, Real
 from ...emissions.base import Emission, Inputs, Observations, Table, as_features
 from ...emissions.floors import variance_floor
-from ...emissions.gaussian import Gaussian
+from ...emissions.gaussian import Gaussian, as_gaussian
 from ...emissions.independent import combine
 from ...numerics import NEGLIGIBLE, as_float, einsum, safe_divide, sum_rows
 from ...parameters import replace
@@ -101,5 +101,4 @@ class Template(Emission):
     def as_gaussian(self) -> Gaussian:
         """Gaussians with these means and scales, for one model or a stack."""
         variances = np.broadcast_to(np.asarray(self.scales)[..., None, :] ** 2, self.means.shape)
-        one = Gaussian(np.zeros((1, 1)), np.ones((1, 1)))
-        return replace(one, means=self.means, covariances=as_float(variances))
+        return as_gaussian(self.means, as_float(variances), "diag")
