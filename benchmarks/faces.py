@@ -17,7 +17,6 @@ import numpy as np
 from faces_trials import Faces, print_head, print_row, read_faces
 
 import jaxhmm as jh
-from jaxhmm.parameters import replace
 
 SETS = {"orl": 5, "georgia_tech": 8}
 """How many pictures of each person train."""
@@ -140,20 +139,6 @@ def enrolment(data: Path) -> None:
         print_row(name, percent(classifier.predict(test.pictures) == test.people))
 
 
-def inference(data: Path) -> None:
-    """The same trained models, scored with other schedules of mean-field sweeps."""
-    train, test = read_faces(data / "georgia_tech").split(8)[0].varied(trials.turned(10)).split(3)
-    classifier = train_on(train)
-    sites = classifier.front_end(test.pictures[:1])[..., 0].size
-    print_head("sweeps", "annealing", "separable start", "bound a site, own class", "accuracy")
-    for schedule in [(2, 2, False), (4, 0, False), (3, 0, True), (3, 3, False)]:
-        settings = dict(zip(("sweeps", "annealing", "separable_start"), schedule, strict=True))
-        models = replace(classifier.models, **settings)
-        scores = jh.score_all(models, classifier.front_end(test.pictures))
-        bound = scores[np.arange(len(scores)), test.people].mean() / sites
-        print_row(*schedule, f"{bound:.3f}", percent(scores.argmax(1) == test.people))
-
-
 def read_vowels(path: Path) -> tuple[list[np.ndarray], np.ndarray]:
     rows = [line.split(":") for line in path.read_text().split("@data")[1].split()]
     utterances = [np.array([part.split(",") for part in row[:-1]], float).T for row in rows]
@@ -213,7 +198,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(timing, accuracy, splits, few, variations, ingredients),
-        *(strangers, enrolment, shortlist, inference, vowels),
+        *(strangers, enrolment, shortlist, vowels),
     )
 }
 
