@@ -44,10 +44,10 @@ def yardstick(states: int) -> float:
     return measure(lambda: product(a, b)).warm
 
 
-def _row(scene: str, name: str, states: int) -> list:
+def _row(scene: str, name: str, states: int, unit: float) -> list:
     data = lattices(8, scene=scene)
     model = jh.fit(MODELS[name].from_data(data, (states, states)), data, max_iter=2).model
-    models, jitted, unit = jh.stack([model] * 4), jax.jit(jh.score_all), yardstick(states)
+    models, jitted = jh.stack([model] * 4), jax.jit(jh.score_all)
     on_host, in_jit = (
         measure(lambda: jh.score_all(models, data)),
         measure(lambda: jitted(models, data)),
@@ -69,7 +69,9 @@ def _row(scene: str, name: str, states: int) -> list:
 
 def report() -> str:
     """Each model's time for one lattice under one model."""
-    rows = itertools.starmap(_row, itertools.product(SCENES, MODELS, (16, 40)))
+    # The least of several, since a run that has to fetch fresh memory would flatter the models.
+    units = {states: min(yardstick(states) for _ in range(3)) for states in (16, 40)}
+    rows = (_row(*case, units[case[2]]) for case in itertools.product(SCENES, MODELS, units))
     header = [
         "pictures",
         "model",

@@ -82,7 +82,7 @@ def dynamax_model(model: jh.HMM) -> tuple[Any, Any, Any]:
         }
     elif emission.covariance_type == "tied":
         twin = hmms.SharedCovarianceGaussianHMM(states, emission.num_features)
-        values = {"emission_means": emission.means, "emission_covariances": emission.covariances}
+        values = {"emission_means": emission.means, "emission_covariance": emission.covariances}
     elif emission.covariance_type == "full":
         twin = hmms.GaussianHMM(states, emission.num_features)
         values = {"emission_means": emission.means, "emission_covariances": emission.covariances}

@@ -101,7 +101,10 @@ class Model(Parametrised):
 
     def footprint(self, sites: tuple[int, ...]) -> int:
         """About how many elements the largest array for one example has, to size batches by."""
-        return math.prod(sites) * max(self.emission.num_states, self._state_size() // 2)
+        # Working arrays seldom hold all of a large state's parameters for each site.
+        size = self._state_size()
+        working = min(size // 2, max(2 * self.emission.num_features, size // 8))
+        return math.prod(sites) * max(self.emission.num_states, working)
 
     def _state_size(self) -> int:
         """The parameters of one state, a guide to the emission's working space for each site."""

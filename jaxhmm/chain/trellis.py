@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..numerics import pad_axis, pairwise_sum
 from ..parameters import replace
-from ..strategy import on_cpu
+from ..strategy import on_cpu, stored
 from .blocks import count_blocks
 from .transitions import Transitions
 
@@ -99,6 +99,7 @@ def lanewise(kernel: Callable[..., T]) -> Callable[..., T]:
         lanes = len(trellis.length)
         if lanes > 16 and lanes % 8 and len(trellis.transitions.log_probs) == 1:
             # A ragged last vector would cost as much as all the whole ones.
+            trellis = trellis._replace(evidence=stored(trellis.evidence))
             pad = lambda leaf: pad_axis(leaf, lanes + -lanes % 8) if len(leaf) > 1 else leaf  # noqa: E731
             return jax.tree.map(
                 lambda leaf: leaf[:lanes], kernel(*jax.tree.map(pad, (trellis, *rest)))

@@ -39,6 +39,11 @@ def _round_up(size: int, rungs: int) -> int:
     return -(-size // step) * step
 
 
+def _rungs(work: int) -> int:
+    """The larger a job, the more its padding costs, and the finer the ladder that it is worth."""
+    return 1 if work < _SHAPE_COST // 4 else 2 if work < _SHAPE_COST else 4
+
+
 def padded_length(steps: int, rungs: int = 1) -> int:
     """Odd multiples keep strides off the powers of two that upset caches, and still cut evenly."""
     unit = 8 if steps <= 2056 else 128
@@ -53,7 +58,7 @@ def _buckets(shapes: Sequence[Shape], footprint: Footprint) -> list[tuple[Shape,
     """
     distinct = set(shapes)
     if len(shapes[0]) == 1:
-        rungs = 1 if len(shapes) * footprint(max(distinct)) < _SHAPE_COST else 4
+        rungs = _rungs(len(shapes) * footprint(max(distinct)))
         pad = lambda shape, rungs: (padded_length(shape[0], rungs),)  # noqa: E731
     else:
         rungs = 0 if len(distinct) == 1 else 1
@@ -127,7 +132,7 @@ def _chunk_size(count: int, sites: Shape, footprint: int, hands: int, work: int)
     """The size at which `hands` working side by side get through a bucket soonest."""
     most = fitting(footprint, sites)
     if work < _SHAPE_COST and (len(sites) == 1 or count > 8):
-        return min(_round_up(-(-count // hands), 1 if work < _SHAPE_COST // 8 else 2), most)
+        return min(_round_up(-(-count // hands), _rungs(work)), most)
     # Whole vectors, an odd number of them if many; a step costs some 200 elements however narrow.
     sizes = [*range(1, 8), *range(8, 72, 8)]
     while sizes[-1] < min(most, count):

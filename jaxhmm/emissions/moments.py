@@ -193,8 +193,10 @@ class Correlated(NamedTuple):
         )
 
     def log_density(self, x: Observations) -> Table:
+        columns = as_features(x)
+
         def whole(mean: Array, whitener: Array, log_determinant: Array) -> Array:
-            squares = einsum("ij,jn->in", whitener, x.T - mean[:, None]) ** 2
+            squares = einsum("ij,jn->in", whitener, columns - mean[:, None]) ** 2
             distances = sum(squares) if len(mean) <= 32 else squares.sum(0)
             return -0.5 * (distances + log_determinant + len(mean) * LOG_TAU)
 
@@ -211,7 +213,7 @@ class Correlated(NamedTuple):
         ).T
 
     def statistics(self, x: Observations, weights: Table, known: Known = None) -> Moments:
-        columns = pad_axis(x.T, x.shape[1] + 1, fill=1)
+        columns = pad_axis(as_features(x), x.shape[1] + 1, fill=1)
 
         def sums(differences: Array, weights: Array) -> Moments:
             """With a last row of ones, one product holds all three sums."""

@@ -14,7 +14,7 @@ from jaxtyping import Float, PyTree
 from ..emissions.base import Expansion
 from ..emissions.moments import Independent, Moments
 from ..example import Example
-from ..numerics import einsum, pad_axis, safe_divide, sum_rows, sum_terms
+from ..numerics import einsum, pad_axis, safe_divide, sum_terms
 from ..strategy import missing, shortcut, stored
 from .coupling import Coupling
 
@@ -83,10 +83,19 @@ def centred_coupling(gaussians: Independent, example: Example, states: tuple[int
         return evidence(pool(by_column, down), *parameters)[:, : x.shape[1]]
 
     def statistics(down: Array, across: Array) -> Moments:
-        counts, centres, scatters = pool(by_row, across)
-        down, gaps = stored(pad_axis(down, counts.shape[2], 1))[:, None, None], centres - means
-        parts = counts, counts * gaps, counts * gaps**2 + scatters
-        return Moments(*(sum_rows(stored(down * part)).reshape(-1, x.shape[2]) for part in parts))
+        pools = (part.reshape(-1, part.shape[2]).T[: len(x)] for part in pool(by_row, across))
+        counts, centres, scatters = map(stored, pools)
+        own = means.reshape(len(down), -1)
+
+        def about_means(power: int) -> Array:
+            def term(weights: Array, count: Array, centre: Array) -> Array:
+                return weights * (count * (centre - own) ** power)
+
+            return sum_terms(term, 0, down.T[..., None], counts, centres)
+
+        count, within = (einsum("ih,hm->im", down, part) for part in (counts, scatters))
+        sums = count, about_means(1), about_means(2) + within
+        return Moments(*(part.reshape(-1, x.shape[2]) for part in sums))
 
     return Coupling(vertical, horizontal, statistics)
 
