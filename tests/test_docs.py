@@ -27,6 +27,8 @@ def test_the_code_runs_in_an_empty_folder(page, tmp_path):
     script.write_text(program(page), encoding="utf-8")
     folder.mkdir()
     environment = {**os.environ, "MPLBACKEND": "Agg"}
+    if page.stem != "search":  # The other pages do little but compile.
+        environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     result = subprocess.run(
         [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True
     )
