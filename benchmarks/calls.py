@@ -8,8 +8,8 @@ import numpy as np
 
 import jaxhmm as jh
 
+from .isolated import time_peer
 from .lattices import SCENES, lattices, patches
-from .peers import dynamax_model
 from .timing import measure, table
 from .workloads import GRID, Workload
 
@@ -17,40 +17,39 @@ from .workloads import GRID, Workload
 def other_calls() -> str:
     """Warm and first times on 1000 sequences of 200 steps, with 8 states and 8 features."""
     (model, data), key = GRID[3].build(), jax.random.key(0)
-    (twin, params, _), x = dynamax_model(model), jax.device_put(data)
+    x, theirs = (
+        jax.device_put(data),
+        time_peer("dynamax", model, data, "score", "score_all", "grad", "sample"),
+    )
     learner = jh.to_hmmlearn(model).set_params(init_params="stmc", n_iter=0)
     models, pictures = jh.stack([model] * 4), patches(400)
-    many = jax.tree.map(lambda leaf: np.stack([leaf] * 4), params)
-
-    def theirs(params: object, x: jax.Array) -> jax.Array:
-        return jax.vmap(twin.marginal_log_prob, (None, 0))(params, x)
 
     def jitted(function: Callable, *args: object) -> Callable:
         compiled = jax.jit(function)
         return lambda: compiled(*args)
 
     calls = {
-        "`score` in `jit`": (jitted(jh.score, model, x), "dynamax", jitted(theirs, params, x)),
+        "`score` in `jit`": (jitted(jh.score, model, x), "dynamax", theirs["score"]),
         "`score_all` in `jit`, 4 models": (
             jitted(jh.score_all, models, x),
             "dynamax",
-            jitted(jax.vmap(theirs, (0, None)), many, x),
+            theirs["score_all"],
         ),
         "`posterior` in `jit`": (jitted(jh.posterior, model, x), "", None),
         "`grad` of the score": (
             jitted(jax.grad(lambda model, x: jh.score(model, x).sum()), model, x),
             "dynamax",
-            jitted(jax.grad(lambda params, x: theirs(params, x).sum()), params, x),
+            theirs["grad"],
         ),
         "`sample`, 200,000 steps": (
             lambda: model.sample(key, 200_000),
             "dynamax",
-            jitted(lambda params: twin.sample(params, key, 200_000), params),
+            theirs["sample"],
         ),
         "`from_data`": (
             lambda: jh.HMM.from_data(data, 8),
             "hmmlearn",
-            lambda: copy.deepcopy(learner).fit(np.concatenate(data, dtype=float)).means_,
+            measure(lambda: copy.deepcopy(learner).fit(np.concatenate(data, dtype=float)).means_),
         ),
         "`DCT`, 400 pictures of 64 x 64": (jitted(jax.vmap(jh.DCT(12, 4)), pictures), "", None),
     }
@@ -65,14 +64,14 @@ def other_calls() -> str:
     calls["`predict`, those 100 pictures"] = (lambda: trained[0].predict(faces), "", None)
 
     def rows() -> Iterator[list]:
-        for name, (call, peer, peers_call) in calls.items():
+        for name, (call, peer, peers_timing) in calls.items():
             timing = measure(call)
             yield [
                 name,
                 1e3 * timing.warm,
                 timing.cold,
                 peer,
-                1e3 * measure(peers_call).warm if peers_call else "",
+                1e3 * peers_timing.warm if peers_timing else "",
             ]
 
     return table(["call", "warm (ms)", "first (s)", "peer", "peer, warm (ms)"], rows())

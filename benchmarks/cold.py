@@ -1,6 +1,5 @@
 """First calls, each in a new process, and the memory of the paper's largest setting."""
 
-import functools
 import os
 import resource
 import subprocess
@@ -14,9 +13,9 @@ import numpy as np
 
 import jaxhmm as jh
 
-from . import peers
+from .isolated import time_peer
 from .lattices import lattices
-from .timing import table
+from .timing import ITERATIONS, table
 from .workloads import GRID
 
 
@@ -34,18 +33,12 @@ def _in_new_process(call: str, cache: str | None = None) -> list[float]:
     return [float(word) for word in done.stdout.splitlines()[-1].split()]
 
 
-def first_fit(library: str, row: int) -> list[float]:
+def first_fit(row: int) -> list[float]:
     """Seconds for ten iterations, compiling included and importing left out."""
     model, data = GRID[row].build()
-    call = peers.ours(model, data)["em"]
-    _ = jh.fit  # Import it now.
-    if library == "dynamax":
-        twin, params, properties = peers.dynamax_model(model)
-        call = functools.partial(
-            twin.fit_em, params, properties, data, num_iters=peers.ITERATIONS, verbose=False
-        )
+    fit = jh.fit  # Import it now.
     start = time.perf_counter()
-    jax.block_until_ready(call())
+    jax.block_until_ready(fit(model, data, max_iter=ITERATIONS, tol=None).history)
     return [time.perf_counter() - start]
 
 
@@ -56,10 +49,11 @@ def first_fits() -> str:
         for row in (0, 1, 3, 5):
             with tempfile.TemporaryDirectory() as cache:
                 ours = [
-                    _in_new_process(f"first_fit('jaxhmm', {row})", folder)[0]
+                    _in_new_process(f"first_fit({row})", folder)[0]
                     for folder in (None, cache, cache)
                 ]
-            yield [GRID[row], *_in_new_process(f"first_fit('dynamax', {row})"), ours[0], ours[2]]
+            theirs = time_peer("dynamax", *GRID[row].build(), "fit")["fit"].cold
+            yield [GRID[row], theirs, ours[0], ours[2]]
 
     return table(
         ["sequences, length, states, features", "dynamax (s)", "jaxhmm (s)", "jaxhmm, cached (s)"],

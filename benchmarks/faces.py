@@ -15,6 +15,7 @@ from typing import Any
 import faces_trials as trials
 import numpy as np
 from faces_trials import Faces, print_head, print_row, read_faces
+lazy from hmmlearn.hmm import GaussianHMM
 
 import jaxhmm as jh
 
@@ -146,8 +147,6 @@ def read_vowels(path: Path) -> tuple[list[np.ndarray], np.ndarray]:
 
 
 def vowels(data: Path) -> None:
-    from hmmlearn.hmm import GaussianHMM
-
     paths = (data / f"japanese_vowels/JapaneseVowels_{part}.ts" for part in ("TRAIN", "TEST"))
     (train, speakers), (test, truth) = map(read_vowels, paths)
     print_head("Japanese Vowels, states", "jaxhmm", "hmmlearn, diagonal", "hmmlearn, full")

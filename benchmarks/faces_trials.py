@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+lazy import cv2
 
 import jaxhmm as jh
 from jaxhmm.images.pixels import to_grey
@@ -122,8 +123,6 @@ def eigenfaces(train: Faces, test: Faces) -> np.ndarray:
 
 def lbph(train: Faces, test: Faces) -> np.ndarray:
     """OpenCV's local binary pattern histograms, with its defaults."""
-    import cv2
-
     known, unknown = (np.round(faces.pictures * 255).astype(np.uint8) for faces in (train, test))
     recogniser = cv2.face.LBPHFaceRecognizer_create()
     recogniser.train(list(known), train.people.astype(np.int32))

@@ -9,8 +9,8 @@ import numpy as np
 
 import jaxhmm as jh
 
-from .peers import ITERATIONS, dynamax
-from .timing import measure, table
+from .isolated import time_peer
+from .timing import ITERATIONS, measure, table
 
 SEQUENCES, LENGTH, STATES, FEATURES = 100, 300, 8, 4
 JOBS = ("em", "score")
@@ -55,7 +55,7 @@ def _row(name: str, model: jh.HMM, inputs: Any) -> list:
     row = [name, 1e3 * measure(lambda: fit().history).warm / ITERATIONS, 1e3 * scoring.warm]
     if name not in ("Gaussian", "Bernoulli", "Multinomial", "Gaussian, tied"):
         return [*row, "", ""]
-    peer = {job: measure(call) for job, call in dynamax(model, data).items() if job in JOBS}
+    peer = time_peer("dynamax", model, data, *JOBS)
     np.testing.assert_allclose(peer["score"].result, scoring.result.sum(dtype=float), rtol=1e-3)
     return [*row, *(1e3 * peer[job].warm for job in JOBS)]
 

@@ -19,6 +19,7 @@ from search_trials import (
     match_template,
     read_pages,
 )
+lazy from matplotlib.figure import Figure
 
 import jaxhmm as jh
 from jaxhmm.tasks.search import hit_rank, roc_curve, window_trials
@@ -97,8 +98,6 @@ def paper(waldo: Waldo, plot: Path | None) -> None:
             "  at 10%, 20%, ... hits:", " ".join(f"{rate:.3%}" for rate in curves[name]), flush=True
         )
     if plot:
-        from matplotlib.figure import Figure
-
         ax = Figure().subplots()
         for name, rates in curves.items():
             ax.semilogx(rates, np.arange(1, 11) / 10, ".-", label=name)

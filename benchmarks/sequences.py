@@ -1,14 +1,16 @@
 """EM, scoring, Viterbi and posteriors beside the peers, after checking that the results agree."""
 
+import functools
 import math
 import statistics
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
-from .peers import PEERS, ours
-from .timing import Timing, figure, measure, table
+from .peers import PEERS, ours, timed
+from .timing import Timing, figure, table
 from .workloads import Workload
 
 JOBS = {"em": "EM iteration", "score": "Score", "decode": "Viterbi", "posterior": "Posteriors"}
@@ -33,15 +35,8 @@ def race(workload: Workload) -> Timings:
     """Each library's timing for each job. A peer that is wrong is still timed, but marked."""
     model, data = workload.build()
     timings: Timings = {job: {} for job in JOBS}
-    for name, library in {**PEERS, "jaxhmm": ours}.items():
-        for job, call in library(model, data).items():
-            try:
-                timing = measure(call, compiles=name in ("jaxhmm", "dynamax"))
-            except (ValueError, RuntimeError) as error:
-                if name in ("jaxhmm", REFERENCE):
-                    raise
-                print(f"{name} fails at {job} on {workload}: {error}")
-                continue
+    for name, library in {**PEERS, "jaxhmm": functools.partial(timed, ours)}.items():
+        for job, timing in library(model, data).items():
             truth = timings[job].get(REFERENCE, timing).result
             if job == "em" and workload.kind == "mixture":
                 truth = truth[:1]  # hmmlearn takes a mixture's new variances about its old means.
@@ -108,8 +103,6 @@ def report(results: dict[Workload, Timings]) -> str:
 
 def chart(results: dict[Workload, Timings], path: Any) -> None:
     """The lead over the quickest peer, for each workload and job."""
-    from matplotlib.figure import Figure
-
     canvas = Figure(figsize=(8, 1.2 + 0.26 * len(results)), layout="constrained")
     axes = canvas.subplots()
     for (job, title), marker in zip(JOBS.items(), "osD^", strict=True):

@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 
 import jax
 
+# The length of the fit from which the time of an EM iteration is taken.
+ITERATIONS = 10
+
 
 class Timing(NamedTuple):
     """Seconds for a warm call and for the first, the first's extra peak megabytes, its result."""

@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
+lazy from sklearn.datasets import load_digits
 
 import jaxhmm as jh
 
@@ -29,8 +30,6 @@ SHOWN = 4
 
 def digits() -> tuple[list[np.ndarray], list[str]]:
     """400 handwritten digits at 24 x 24, each moved by up to 2 pixels and turned by up to 15°."""
-    from sklearn.datasets import load_digits
-
     data, rng, pictures = load_digits(), np.random.default_rng(0), []
     chosen = rng.permutation(len(data.images))[:400]
     for digit in data.images[chosen]:

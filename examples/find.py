@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageEnhance
+lazy from sklearn.datasets import load_sample_image
 
 import jaxhmm as jh
 from jaxhmm.images.drawing import draw_boxes, draw_heat_map
@@ -17,8 +18,6 @@ from jaxhmm.images.drawing import draw_boxes, draw_heat_map
 
 def sample() -> tuple[Image.Image, Image.Image]:
     """The top of a pagoda, and its photograph made smaller, darker and askew."""
-    from sklearn.datasets import load_sample_image
-
     photograph = Image.fromarray(load_sample_image("china.jpg"))
     scene = photograph.rotate(7, Image.Resampling.BICUBIC).resize((512, 342))
     return photograph.crop((150, 30, 230, 110)), ImageEnhance.Brightness(scene).enhance(0.6)

@@ -34,7 +34,7 @@ class Example(NamedTuple):
         used = jnp.moveaxis(self.mask, axis, 0).reshape(self.mask.shape[axis], -1).any(1)
         return jnp.where(used, jnp.arange(1, len(used) + 1), 0).max()
 
-    def cleaned(self) -> tuple["Example", Bool[Array, "*sites"]]:
+    def cleaned(self) -> tuple[Example, Bool[Array, "*sites"]]:
         """Which sites are observed, and the example with one such site's values at the others.
 
         Emissions then never see padding or a wholly missing frame, and what they do see lies in

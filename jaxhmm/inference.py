@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
+lazy import pandas
 
 from .data.batching import Chunk, fitting, pad_chunk, plan_chunks
 from .data.dataset import Annotations, Dataset
@@ -18,7 +19,7 @@ from .numerics import even_size, split_rows
 from .progress import progress_bar
 from .protocol import IMPOSSIBLE, Model, count_features, read_for, sees_complete_data
 from .stacking import count_members, is_stacked, member
-from .strategy import Optimist, compiled, is_tracing
+from .strategy import Optimist, is_tracing
 
 
 def score(
@@ -87,12 +88,12 @@ def _result_type(model: Model, dataset: Dataset) -> np.dtype:
     return np.result_type(dataset.dtype, jax.tree.leaves(model)[0].dtype)
 
 
-@functools.partial(compiled, static=0)
+@jax.jit(static_argnums=0)
 def _each(method: str, model: Model, batch: Example) -> Any:
     return jax.vmap(getattr(model, method))(batch)
 
 
-@compiled
+@jax.jit
 def _each_pair(models: Model, batch: Example) -> Array:
     """Models run side by side only as far as the examples leave room in a chunk."""
     sites = batch.x.shape[1:-1]
@@ -182,8 +183,6 @@ def _by_site(
             results = np.empty((len(dataset), *found.shape[1:]), found.dtype)
         results[chunk.members[0] : chunk.members[-1] + 1] = found
     if dataset.indexes is not None:
-        import pandas
-
         kind = pandas.Series if method == "best_path" else pandas.DataFrame
         return [kind(v, index[: len(v)]) for v, index in zip(results, dataset.indexes, strict=True)]
     return results

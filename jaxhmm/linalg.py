@@ -12,7 +12,7 @@ from jaxtyping import Float
 from .numerics import einsum
 from .strategy import on_cpu
 
-Matrices = Float[Array, "*batch size size"]
+type Matrices = Float[Array, "*batch size size"]
 
 
 def _eliminate(matrices: Matrices) -> tuple[Array, Matrices, Array]:

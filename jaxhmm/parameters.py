@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -12,8 +12,6 @@ from jax import Array
 
 from .constraints import Constraint, Real
 from .numerics import is_concrete
-
-M = TypeVar("M", bound=eqx.Module)
 
 # The methods that users hand to `eqx.filter_jit` and its kin, which should see their arrays.
 _TRANSFORMED = frozenset({"decode", "filter", "posterior", "sample", "score"})
@@ -54,7 +52,7 @@ class Parametrised(eqx.Module):
                 raise ValueError(f"{type(self).__name__}: `{name}` {fault}.")
 
 
-def replace(module: M, **fields: Any) -> M:
+def replace[M: eqx.Module](module: M, **fields: Any) -> M:
     """A copy of `module` with other values in some fields, skipping its constructor."""
     changed = copy.copy(module)
     for name, value in fields.items():
@@ -87,7 +85,7 @@ def _declared(tree: Any, name: str) -> Iterator[tuple[str, Constraint | None]]:
             yield name, Real() if eqx.is_inexact_array(leaf) else None
 
 
-def map_parameters(function: Callable[..., Array], module: M, *others: M) -> M:
+def map_parameters[M: eqx.Module](function: Callable[..., Array], module: M, *others: M) -> M:
     """Replace each parameter by `function(name, constraint, value, *its values in others)`."""
     leaves, structure = jax.tree.flatten(module)
     columns = zip(_declared(module, ""), leaves, *map(jax.tree.leaves, others), strict=True)

@@ -1,7 +1,6 @@
 """The model protocol, and the methods that every model gets from it."""
 
 import abc
-import functools
 import math
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -20,7 +19,7 @@ from .numerics import is_concrete
 from .parameters import Parametrised, is_built_in, replace
 from .rules import Rules
 from .stacking import is_stacked
-from .strategy import Optimist, compiled, is_tracing
+from .strategy import Optimist, is_tracing
 
 
 class Expectation(NamedTuple):
@@ -249,12 +248,12 @@ def sees_complete_data(model: Model, *datasets: Dataset) -> bool:
     return is_built_in(model) and all(dataset.is_complete for dataset in datasets)
 
 
-@functools.partial(compiled, static=1)
+@jax.jit(static_argnums=1)
 def _call(model: Model, method: str, *args: Any) -> Any:
     return getattr(model, method)(*args)
 
 
-@functools.partial(compiled, static=2)
+@jax.jit(static_argnums=2)
 def _sample(
     model: Model, key: PRNGKeyArray, sites: tuple[int, ...], inputs: Any
 ) -> tuple[Array, Array]:

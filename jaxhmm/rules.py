@@ -71,7 +71,7 @@ class Rules(eqx.Module):
         """Whether the field `name` of this part will keep its value."""
         return "" in self.frozen or is_within(name, self.frozen)
 
-    def part(self, name: str, **prior: Any) -> "Rules":
+    def part(self, name: str, **prior: Any) -> Rules:
         """The rules for the part in the field `name`, with any changes to its prior."""
         inside = (path.removeprefix(f"{name}.") for path in self.frozen if is_within(path, {name}))
         inside = [""] if self.is_frozen(name) else inside

@@ -1,7 +1,7 @@
 """Many models of one kind as a single pytree, with a first axis on every array."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ import numpy as np
 from .chain.markov import MarkovChain
 from .numerics import is_concrete
 from .parameters import replace
-
-M = TypeVar("M")
 
 
 def _is_chain(node: Any) -> bool:
@@ -28,7 +26,7 @@ def _share_pattern(*nodes: Any) -> list[Any]:
     return [replace(chain, offsets=offsets, ends=shared) for chain in nodes]
 
 
-def stack(models: Sequence[M]) -> M:
+def stack[M](models: Sequence[M]) -> M:
     """Stack models of one kind and size, for `score_all` or for your own `vmap`."""
     if len(models) == 0:
         raise ValueError("There are no models to stack.")
@@ -59,13 +57,13 @@ def count_members(models: Any) -> int:
     return len(jax.tree.leaves(models)[0])
 
 
-def member(models: M, index: Any) -> M:
+def member[M](models: M, index: Any) -> M:
     """One model of a stack, or for a slice or a list of positions, a smaller stack."""
     if not is_concrete((models, index)):
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], models)
     return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[index], models))
 
 
-def unstack(models: M) -> list[M]:
+def unstack[M](models: M) -> list[M]:
     """The models of a stack."""
     return [member(models, index) for index in range(count_members(models))]

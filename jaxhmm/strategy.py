@@ -1,8 +1,7 @@
 """How the code, never the user, chooses between a fast way and an exact one."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,8 +11,6 @@ from jax import Array, lax
 from jax.core import Tracer
 from jax.extend.core import find_top_trace
 from jaxtyping import PyTree
-
-T = TypeVar("T")
 
 # These contexts are part of jit's cache key, so a trace is never reused under another setting.
 # True in an `Optimist`'s first try, False in its second, and None outside one.
@@ -41,25 +38,6 @@ def none_missing(x: Array) -> Any:
 def is_tracing() -> bool:
     """Whether this runs inside `jit`, `vmap` or `grad`, where even constants may give tracers."""
     return type(find_top_trace(())).__name__ != "EvalTrace"
-
-
-def compiled(function: Callable[..., T], static: int | tuple[int, ...] = ()) -> Callable[..., T]:
-    """`jax.jit`, with the quickest CPU compiler where this is the outermost call.
-
-    JAX 0.10 still has XLA's older emitters, which compile these kernels in half the time. They
-    fail to vectorise the exact branches, so an `Optimist`'s second try does without them.
-    """
-    plain = jax.jit(function, static_argnums=static)
-    if jax.__version_info__ >= (0, 11):
-        return plain
-    options = {"xla_cpu_use_fusion_emitters": False}
-    quick = jax.jit(function, static_argnums=static, compiler_options=options)
-
-    @functools.wraps(function)
-    def call(*args: Any) -> T:
-        return (plain if optimistic.value is False or is_tracing() else quick)(*args)
-
-    return call
 
 
 @jax.custom_batching.custom_vmap
@@ -104,7 +82,7 @@ def _blank(values: Array) -> Array:
     return jnp.zeros_like(values).ravel()
 
 
-def shortcut(valid: Any, fast: Callable[..., T], exact: Callable[[], T], *operands: Array) -> T:
+def shortcut[T](valid: Any, fast: Callable[..., T], exact: Callable[[], T], *operands: Array) -> T:
     """Give `fast(*operands)` if `valid` holds throughout the batch, and otherwise `exact()`.
 
     One choice for the whole batch stays a real branch under `vmap`. Inside `optimistic(True)`,
@@ -141,7 +119,7 @@ class Optimist:
         self._is_complete, self._witness = is_complete, witness
         self._hopeful = True
 
-    def __call__(self, function: Callable[..., T], *args: Any) -> T:
+    def __call__[T](self, function: Callable[..., T], *args: Any) -> T:
         with complete(self._is_complete):
             if self._hopeful:
                 with optimistic(True):

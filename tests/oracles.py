@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from hmmlearn import hmm
+import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -126,7 +126,7 @@ def enumerate_model(model, x):
 def hmmlearn_twin(model, **options):
     """hmmlearn's float64, log-domain model with the same parameters and no priors."""
     emission = model.emission
-    twin = hmm.GaussianHMM(
+    twin = pytest.importorskip("hmmlearn.hmm").GaussianHMM(
         model.chain.num_states,
         emission.covariance_type,
         init_params="",

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+lazy import hmmlearn.hmm
 
 from ..chain.markov import MarkovChain
 from ..emissions.base import Emission
@@ -62,10 +63,9 @@ def to_hmmlearn(model: HMM) -> Any:
 
 def _hmm() -> Any:
     try:
-        from hmmlearn import hmm
+        return hmmlearn.hmm
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError("This needs hmmlearn: pip install 'jaxhmm[hmmlearn]'.") from error
-    return hmm
 
 
 def _read_emission(fitted: Any) -> Emission:

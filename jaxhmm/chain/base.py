@@ -17,9 +17,9 @@ from .logspace import Filtered
 from .transitions import Transitions
 from .trellis import Trellis
 
-LogEmissions = Float[ArrayLike, "steps states"]
-Length = Int[ArrayLike, ""] | None
-Inputs = Float[Array, "steps inputs"] | None
+type LogEmissions = Float[ArrayLike, "steps states"]
+type Length = Int[ArrayLike, ""] | None
+type Inputs = Float[Array, "steps inputs"] | None
 
 
 class Dynamics(NamedTuple):

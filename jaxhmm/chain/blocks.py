@@ -17,8 +17,8 @@ from jaxtyping import PyTree
 from ..numerics import einsum, even_size, pad_axis, safe_divide, split_rows
 from ..strategy import on_cpu
 
-Step = Callable[[Array, PyTree], tuple[Array, PyTree]]
-Same = Callable[[Array, Array], Array]
+type Step = Callable[[Array, PyTree], tuple[Array, PyTree]]
+type Same = Callable[[Array, Array], Array]
 
 _SHORTEST_BLOCK = 256
 _RUN_UP = 96

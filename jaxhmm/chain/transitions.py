@@ -19,8 +19,8 @@ from ..numerics import einsum, finite_shift, logaddexp, logsumexp, safe_log, spl
 from ..parameters import replace
 from ..strategy import stored
 
-Message = Float[Array, "states lanes"]
-Steps = Float[Array, "steps states lanes"]
+type Message = Float[Array, "states lanes"]
+type Steps = Float[Array, "steps states lanes"]
 
 
 class Transitions(eqx.Module):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,8 @@ from ..strategy import on_cpu, stored
 from .blocks import count_blocks
 from .transitions import Transitions
 
-T = TypeVar("T")
-
 # Steps come last, so that whatever is done outside a scan vectorises for any batch size.
-Messages = Float[Array, "lanes states steps"]
+type Messages = Float[Array, "lanes states steps"]
 
 
 class Trellis(NamedTuple):
@@ -70,7 +68,7 @@ class Trellis(NamedTuple):
         return pairwise_sum(jnp.where(self.inside, increments, 0))
 
 
-def single_lane(kernel: Callable[..., T]) -> Callable[..., T]:
+def single_lane[T](kernel: Callable[..., T]) -> Callable[..., T]:
     """Apply a kernel to one chain, whose arrays have no axis of lanes."""
 
     def apply(*args: Any) -> T:
@@ -87,7 +85,7 @@ def _runs_faster_alone(trellis: Trellis) -> bool:
 
 
 @functools.cache
-def lanewise(kernel: Callable[..., T]) -> Callable[..., T]:
+def lanewise[T](kernel: Callable[..., T]) -> Callable[..., T]:
     """Make a kernel over lanes into a function of one chain, whose `vmap` adds lanes.
 
     The kernel then sees the whole batch, so it can lay it out and choose one path for it.

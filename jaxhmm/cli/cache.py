@@ -14,7 +14,7 @@ def enable_cache() -> None:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
                 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-    except (OSError, RuntimeError):  # No home folder, or no room in it: compile each time.
+    except OSError, RuntimeError:  # No home folder, or no room in it: compile each time.
         pass
 
 

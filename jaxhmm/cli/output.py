@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 AsJSON = Annotated[bool, typer.Option("--json", help="Print a JSON list of objects.")]
 
 

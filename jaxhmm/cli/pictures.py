@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jaxhmm as jh
 
 from ..progress import progress_bar
 from .output import complain
-
-T = TypeVar("T")
+lazy from ..files.atomic import check_writable
+lazy from ..images.reading import list_folder
 
 # Larger pictures are read again when needed, so that a folder of photographs fits in memory.
 _MOST_VALUES_KEPT = 2**16
 
 
-def attempt_each(work: Callable[[str], T], paths: Iterable[str]) -> dict[str, T]:
+def attempt_each[T](work: Callable[[str], T], paths: Iterable[str]) -> dict[str, T]:
     """The result for each path. One that fails is named on stderr and left out."""
     results = {}
     for path in dict.fromkeys(paths):
@@ -42,15 +42,11 @@ def read_pictures(paths: Sequence[str]) -> dict[str, Any]:
 
 def label_folder(folder: str) -> dict[str, str]:
     """The label of each picture in a folder with one subfolder a class."""
-    from ..images.reading import list_folder
-
     return {str(path): label for path, label in list_folder(folder)}
 
 
 def check_output(output: str, inputs: Iterable[str]) -> None:
     """Refuse, before any work is done, an output that is an input or cannot be written."""
-    from ..files.atomic import check_writable
-
     if os.path.exists(output):
         for path in filter(os.path.exists, inputs):
             if os.path.samefile(output, path):
@@ -58,7 +54,7 @@ def check_output(output: str, inputs: Iterable[str]) -> None:
     check_writable(output)
 
 
-def load_as(kind: type[T], path: str) -> T:
+def load_as[T](kind: type[T], path: str) -> T:
     """What is saved in a file, which must be of the given kind."""
     thing = jh.load(path)
     if not isinstance(thing, kind):

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+lazy from PIL import Image
 
 import jaxhmm as jh
 
 from .output import AsJSON, Row, note, show
 from .pictures import attempt_each, check_output, load_as
+lazy from ..files.atomic import atomic_file
+lazy from ..images.drawing import draw_boxes
 
 
 def find(
@@ -83,19 +86,14 @@ def _plan_outputs(output: str, example: str, scenes: list[str]) -> dict[str, str
 
 
 def _picture_format(path: str) -> str:
-    from PIL import Image
-
     try:
         kind = Image.registered_extensions()[Path(path).suffix.lower()]
         Image.new("RGB", (1, 1)).save(io.BytesIO(), kind)
-    except (KeyError, OSError, ValueError):
+    except KeyError, OSError, ValueError:
         raise ValueError(f"{path} must end in a picture format, such as .png or .jpg.") from None
     return kind
 
 
-def _save_marked(path: str, pixels: Any, detections: "list[jh.Detection]") -> None:
-    from ..files.atomic import atomic_file
-    from ..images.drawing import draw_boxes
-
+def _save_marked(path: str, pixels: Any, detections: list[jh.Detection]) -> None:
     with atomic_file(path) as file:
         draw_boxes(pixels, detections).save(file, _picture_format(path))

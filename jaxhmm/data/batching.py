@@ -12,8 +12,8 @@ from ..strategy import on_cpu
 from .examples import Examples
 from .workers import Workers
 
-Shape = tuple[int, ...]
-Footprint = Callable[[Shape], int]
+type Shape = tuple[int, ...]
+type Footprint = Callable[[Shape], int]
 
 # Padding that costs fewer array elements than this is cheaper than compiling for another shape.
 _SHAPE_COST = 2**18

@@ -15,7 +15,7 @@ class Examples(Sequence[Example]):
         self.fields = fields
 
     @classmethod
-    def of(cls, examples: Iterable[Example]) -> "Examples":
+    def of(cls, examples: Iterable[Example]) -> Examples:
         """The examples, regrouped by field if they are not yet."""
         if isinstance(examples, Examples):
             return examples
@@ -28,12 +28,12 @@ class Examples(Sequence[Example]):
     @overload
     def __getitem__(self, index: int) -> Example: ...
     @overload
-    def __getitem__(self, index: slice) -> "Examples": ...
+    def __getitem__(self, index: slice) -> Examples: ...
     def __getitem__(self, index: Any) -> Any:
         picked = Example(*(None if field is None else field[index] for field in self.fields))
         return Examples(picked) if isinstance(index, slice) else picked
 
-    def take(self, positions: Sequence[int]) -> "Examples":
+    def take(self, positions: Sequence[int]) -> Examples:
         """The examples at the given positions."""
         if isinstance(positions, range):
             return self[positions.start : positions.stop : positions.step]

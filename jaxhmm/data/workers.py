@@ -3,19 +3,17 @@
 import functools
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import PyTree
+lazy from jax.experimental.multihost_utils import process_allgather
 
 from ..strategy import on_cpu, platform
-
-T = TypeVar("T")
 
 _local = threading.local()
 
@@ -24,11 +22,6 @@ _local = threading.local()
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Keyed on the process, because a forked child does not inherit the threads."""
     return ThreadPoolExecutor(threads, "jaxhmm", lambda: setattr(_local, "is_worker", True))
-
-
-def _cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 class Workers:
@@ -41,20 +34,24 @@ class Workers:
         self._devices: list[Any] = [None] if mesh is None else list(mesh.local_devices)
         self.has_mesh = mesh is not None
         self.spans_hosts = mesh is not None and mesh.is_multi_process
-        self.count = min(_cores(), 16) if mesh is None and on_cpu() else len(self._devices)
+        self.count = (
+            min(os.process_cpu_count() or 1, 16)
+            if mesh is None and on_cpu()
+            else len(self._devices)
+        )
         if getattr(_local, "is_worker", False):
             self.count = 1
 
-    def place(self, tree: T, job: int = 0) -> T:
+    def place[T](self, tree: T, job: int = 0) -> T:
         """Put arrays on the device of a job."""
         device = self._devices[job % len(self._devices)]
         return tree if device is None else jax.device_put(tree, device)
 
-    def keep(self, tree: T, job: int) -> T:
+    def keep[T](self, tree: T, job: int) -> T:
         """Copy host arrays to the device of a job, to be used many times."""
         return jax.device_put(tree, self._devices[job % len(self._devices)])
 
-    def map(self, function: Callable[[int], T], jobs: int) -> Iterator[T]:
+    def map[T](self, function: Callable[[int], T], jobs: int) -> Iterator[T]:
         """`function(n)` for each job in order, with only a few results in memory at a time."""
         if jobs == 1 or self.count == 1:
             yield from map(function, range(jobs))
@@ -66,20 +63,13 @@ class Workers:
             with jax.enable_x64(x64), jax.default_device(device), platform(target):
                 return function(job)
 
-        pool, pending = _pool(self.count, os.getpid()), deque()
-        for job in range(jobs):
-            pending.append(pool.submit(run, job))
-            if len(pending) > 2 * self.count:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        pool = _pool(self.count, os.getpid())
+        yield from pool.map(run, range(jobs), buffersize=2 * self.count)
 
     def from_all_hosts(self, tree: PyTree) -> PyTree:
         """Each host's arrays, stacked on a new first axis."""
         if not self.spans_hosts:
             return jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree)
-        from jax.experimental.multihost_utils import process_allgather
-
         return process_allgather(jax.device_get(tree))
 
     def sum_over_hosts(self, tree: PyTree) -> PyTree:

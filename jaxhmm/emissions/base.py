@@ -11,15 +11,16 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
 
+from ..numerics import tabulate
 from ..parameters import Parametrised, replace
 from ..rules import Rules
-from ..strategy import compiled, stored
+from ..strategy import stored
 from .clusters import gather
 from .floors import variance_floor
 
-Observations = Float[Array, "observations features"]
-Inputs = Float[Array, "observations inputs"] | None
-Table = Float[Array, "observations states"]
+type Observations = Float[Array, "observations features"]
+type Inputs = Float[Array, "observations inputs"] | None
+type Table = Float[Array, "observations states"]
 
 
 def as_features(x: Observations) -> Float[Array, "features observations"]:
@@ -104,6 +105,10 @@ class Emission(Parametrised):
         """D; by default the second size of the first array."""
         return jax.tree.leaves(self)[0].shape[1]
 
+    def table(self, x: Observations, inputs: Inputs = None) -> Table:
+        """`log_density` as models call it: its gradient is right over any number of rows."""
+        return tabulate(lambda family, rows: family.log_density(*rows), self, (x, inputs))
+
     def fault(self, x: np.ndarray, inputs: np.ndarray | None) -> str | None:
         """Why `x`, which is finite or NaN, is no data for this family, as a phrase; or None."""
         if not self.handles_missing and np.isnan(x).any():
@@ -165,7 +170,7 @@ class Emission(Parametrised):
         )
 
 
-@compiled
+@jax.jit
 def _fit_states(start: Any, x: Array, weights: Array, inputs: Array | None, rules: Rules) -> Any:
     """Three M-steps with each state given its own rows; some families only approach the optimum."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-Points = Float[np.ndarray, "groups points features"]
+type Points = Float[np.ndarray, "groups points features"]
 
 
 def standardise(x: np.ndarray) -> np.ndarray:

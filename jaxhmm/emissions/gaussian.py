@@ -21,7 +21,7 @@ from .base import Emission, Expansion, Inputs, Observations, Table
 from .floors import variance_floor
 from .moments import Correlated, Independent, Moments, outer
 
-CovarianceType = Literal["diag", "full", "spherical", "tied"]
+type CovarianceType = Literal["diag", "full", "spherical", "tied"]
 
 
 class Gaussian(Emission):

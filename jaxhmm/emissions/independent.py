@@ -12,9 +12,9 @@ from ..numerics import as_float, einsum
 from ..strategy import missing
 from .base import Emission, Observations, Table
 
-ByFeature = Float[Array, "states features"]
+type ByFeature = Float[Array, "states features"]
 # With the features first, sums over them are wide vector work.
-Columns = Float[Array, "features observations"]
+type Columns = Float[Array, "features observations"]
 
 
 def as_columns(values: Any) -> Array:

@@ -31,7 +31,7 @@ class Moments(NamedTuple):
     first: Array
     second: Array
 
-    def about(self, shift: Float[Array, "states features"]) -> "Moments":
+    def about(self, shift: Float[Array, "states features"]) -> Moments:
         """The same sums about `mean + shift`."""
         first = self.first - self.count * shift
         if self.second.ndim == self.first.ndim:
@@ -41,7 +41,7 @@ class Moments(NamedTuple):
 
 
 # Which states' moments are already accurate, and those moments.
-Known = tuple[Array, Moments] | None
+type Known = tuple[Array, Moments] | None
 
 
 def _each_state(of_state: Callable[..., Moments], known: Known, *parts: Array) -> Moments:

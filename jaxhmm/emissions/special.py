@@ -12,17 +12,11 @@ _STIRLING_SERIES = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 36036
 _STIRLING_FROM = 8
 
 
-def polynomial(x: Array, coefficients: Any) -> Array:
-    """The polynomial with these coefficients, the constant one first."""
-    total = jnp.zeros_like(x)
-    for coefficient in reversed(coefficients):
-        total = total * x + coefficient
-    return total
-
-
 def _stirling_series(x: Array, terms: int) -> Array:
     inverse = 1 / x
-    return -0.5 * jnp.log(math.tau * x) - inverse * polynomial(inverse**2, _STIRLING_SERIES[:terms])
+    return -0.5 * jnp.log(math.tau * x) - inverse * lax.polynomial(
+        inverse**2, _STIRLING_SERIES[:terms], unroll=16
+    )
 
 
 def stirling(x: Array) -> Array:
@@ -57,7 +51,7 @@ def deviance(x: Array, rate: Array) -> Array:
     positive, safe_rate = jnp.where(x > 0, x, 1), jnp.where(rate > 0, rate, 1)
     ratio = (positive - safe_rate) / (positive + safe_rate)
     terms = range(jnp.finfo(ratio.dtype).nmant * 2 // 7)
-    tail = ratio**2 * polynomial(ratio**2, [2 / (2 * n + 3) for n in terms])
+    tail = ratio**2 * lax.polynomial(ratio**2, [2 / (2 * n + 3) for n in terms], unroll=16)
     near = ratio * (x - rate + x * tail)
     far = x * (jnp.log(positive) - jnp.log(safe_rate)) + (rate - x)
     both = jnp.where(jnp.abs(ratio) < 0.3, near, far)

@@ -28,7 +28,7 @@ from .independent import (
     sum_observations,
     weighted_sums,
 )
-from .special import find_root, polynomial, slope
+from .special import find_root, slope
 
 _LEAST_CONCENTRATION = 1e-6
 # Beyond this concentration, products with sines and cosines cancel too much for float32.
@@ -173,7 +173,7 @@ def _height(concentration: Array) -> Array:
     limit = float(jnp.finfo(concentration.dtype).eps) ** (-1 / 6)
     is_large = concentration > limit
     large = jnp.where(is_large, concentration, limit)
-    tail = polynomial(1 / large, (0, 1 / 8, 1 / 16, 25 / 384, 13 / 128, 1073 / 5120))
+    tail = lax.polynomial(1 / large, (0, 1 / 8, 1 / 16, 25 / 384, 13 / 128, 1073 / 5120), unroll=16)
     series = 0.5 * jnp.log(large / math.tau) - tail
     return jnp.where(is_large, series, -jnp.log(math.tau * lax.bessel_i0e(concentration)))
 

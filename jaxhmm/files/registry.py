@@ -1,7 +1,5 @@
 """The classes that a file may hold, under names that never change."""
 
-from typing import TypeVar
-
 import equinox as eqx
 
 from ..chain.driven import InputChain
@@ -33,8 +31,6 @@ from ..tasks.recognition.learning import Learning
 from ..tasks.recognition.templates import Template
 from ..tasks.search.elastic import ElasticDetector
 from ..tasks.search.strips import StripDetector
-
-C = TypeVar("C", bound=type[eqx.Module])
 
 # The names are spelt out because they are in users' files: renaming a class must not touch them.
 KINDS: dict[str, type[eqx.Module]] = {
@@ -72,7 +68,7 @@ KINDS: dict[str, type[eqx.Module]] = {
 }
 
 
-def register(kind: C, name: str | None = None) -> C:
+def register[C: type[eqx.Module]](kind: C, name: str | None = None) -> C:
     """Let `save` and `load` handle your own emission, chain, model or features; also a decorator.
 
     Its fields must be arrays, registered modules, tuples, strings, numbers or None. Register it

@@ -146,7 +146,7 @@ def positive_pair(value: Any, name: str) -> tuple[int, int]:
     message = f"{name} is {value!r}; expected a positive whole number or a pair of them."
     try:
         first, second = map(operator.index, value if np.ndim(value) else (value, value))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(message) from None
     if min(first, second) < 1:
         raise ValueError(message)

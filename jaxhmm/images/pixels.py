@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-Picture = Float[np.ndarray, "height width *colours"]
-Opacity = Float[np.ndarray, "height width"]
+type Picture = Float[np.ndarray, "height width *colours"]
+type Opacity = Float[np.ndarray, "height width"]
 
 MAX_PIXELS = 80_000_000
 """The largest picture accepted, as width times height."""

@@ -91,7 +91,7 @@ def _is_picture(path: Path) -> bool:
             return True
     except Image.DecompressionBombError:
         return True
-    except (Image.UnidentifiedImageError, ValueError):
+    except Image.UnidentifiedImageError, ValueError:
         return False
 
 

@@ -136,7 +136,7 @@ class EmbeddedHMM(Model):
         numbers, lines, observed = self._grouped(example)
 
         def tabulate(states: Any, lines: Example, observed: Array) -> Array:
-            table = self.emission.take(states).log_density(as_rows(lines.x), as_rows(lines.inputs))
+            table = self.emission.take(states).table(as_rows(lines.x), as_rows(lines.inputs))
             table = jnp.where(observed, table.T.reshape(-1, max(self.counts), *observed.shape), 0)
             known = None if lines.states is None else lines.states[..., 1]
             return restrict(jnp.moveaxis(table, 1, -1), known)

@@ -18,7 +18,7 @@ from ..example import Example, restrict
 from ..numerics import einsum, pad_axis, split_rows, sum_over_pieces
 from ..parameters import replace
 from ..protocol import Expectation, Model
-from ..strategy import compiled, on_cpu
+from ..strategy import on_cpu
 from .starts import Start, check_count, segment
 
 # The elements of working arrays that an emission may have before its table is made in pieces.
@@ -108,11 +108,11 @@ class HMM(Model):
         """What the chain's methods take: the log-emissions, the length and the inputs."""
         clean, observed = example.cleaned()
         if len(clean.x) <= max(_piece(len(clean.x)), _WORKING_SPACE // self._state_size()):
-            table = self.emission.log_density(clean.x, clean.inputs)
+            table = self.emission.table(clean.x, clean.inputs)
         else:
             cut = functools.partial(split_rows, size=_piece(len(clean.x)), fill=None)
             pieces = jax.tree.map(cut, (clean.x, clean.inputs))
-            table = lax.map(lambda piece: self.emission.log_density(*piece).T, pieces)
+            table = lax.map(lambda piece: self.emission.table(*piece).T, pieces)
             table = table.swapaxes(0, 1)
             table = table.reshape(len(table), -1)[:, : len(clean.x)].T
         table = restrict(jnp.where(observed[:, None], table, 0), example.states)
@@ -214,12 +214,12 @@ class HMM(Model):
         return self.chain.sample_posterior(key, *self.evidence(example))
 
 
-@functools.partial(compiled, static=2)
+@jax.jit(static_argnums=2)
 def _fixed_lag(model: HMM, example: Example, lag: int) -> Array:
     return online.fixed_lag(model.chain, lag, *model.evidence(example))
 
 
-@functools.partial(compiled, static=3)
+@jax.jit(static_argnums=3)
 def _forecast(model: HMM, example: Example, future: Any, steps: int) -> Forecast:
     """A forecast is the filter, run on over steps at which nothing is observed."""
     table, length, inputs = model.evidence(example)

@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 from ..emissions.clusters import closest, kmeans, standardise
 from ..example import Example
 
-Columns = Float[np.ndarray, "steps columns"]
+type Columns = Float[np.ndarray, "steps columns"]
 
 _MOST_TRAITS = 128
 _MOST_SYMBOLS = 64

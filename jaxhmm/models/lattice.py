@@ -23,7 +23,7 @@ from ..chain.base import Chain, Posterior
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..example import Example
-from ..numerics import einsum, finite_shift, sum_rows, weighted_log
+from ..numerics import einsum, finite_shift, own_copy, sum_rows, weighted_log
 from ..parameters import is_built_in
 from ..protocol import Expectation, Model
 from .coupling import Coupling, table_coupling
@@ -259,4 +259,5 @@ def _bound(model: Lattice, example: Example) -> Float[Array, ""]:
 def _bound_jvp(primals: tuple[Lattice, Example], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
     field = lax.stop_gradient(Lattice.mean_field(*primals))
     at_this_posterior = lambda model, example: model.expected_log_joint(example, field)  # noqa: E731
+    tangents = own_copy(tangents[0], primals[1].x), tangents[1]
     return field.bound, jax.jvp(at_this_posterior, primals, tangents)[1]

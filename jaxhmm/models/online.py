@@ -12,7 +12,6 @@ from ..chain import online
 from ..example import Example
 from ..numerics import is_concrete
 from ..parameters import Parametrised, replace
-from ..strategy import compiled
 from .hmm import HMM
 
 
@@ -62,10 +61,10 @@ class OnlineFilter(Parametrised):
         return self.total[0]
 
 
-_look_back = compiled(online.look_back)
+_look_back = jax.jit(online.look_back)
 
 
-@compiled
+@jax.jit
 def _update(state: Any, example: Example) -> Any:
     example = jax.tree.map(lambda values: values.astype(state.total.dtype), example)
     table, _, inputs = state.model.evidence(example)

@@ -18,7 +18,7 @@ from ..numerics import einsum, pad_axis, safe_divide, sum_terms
 from ..strategy import missing, shortcut, stored
 from .coupling import Coupling
 
-Pools = Float[Array, "states features lines"]
+type Pools = Float[Array, "states features lines"]
 
 
 def factored_coupling(

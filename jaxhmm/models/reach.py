@@ -30,7 +30,7 @@ class Reach(NamedTuple):
     lines: int
 
     @classmethod
-    def of(cls, chain: Chain, lines: int, multiple: int = 1) -> "Reach":
+    def of(cls, chain: Chain, lines: int, multiple: int = 1) -> Reach:
         """The cheapest grouping whose width is a multiple of `multiple`."""
         (first, last), states = chain.reach(lines), chain.num_states
 
@@ -46,7 +46,7 @@ class Reach(NamedTuple):
         return min((grouped(n) for n in range(1, states + 1) if states % n == 0), key=cost)
 
     @classmethod
-    def whole(cls, chain: Chain, lines: int) -> "Reach":
+    def whole(cls, chain: Chain, lines: int) -> Reach:
         """One group, which sees every line."""
         return cls(np.zeros(1, int), lines, chain.num_states, lines)
 

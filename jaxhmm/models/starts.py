@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from ..protocol import Model
 from ..training.trials import most_promising
 from .excerpts import excerpt
 from .labellings import labellings
-
-M = TypeVar("M", bound=Model)
 
 # A start looks at no more of the data than this, however much there is.
 _SITES = 2**17
@@ -65,7 +63,7 @@ class Start:
         )
         self.rng = np.random.default_rng(0 if seed is None else seed)
 
-    def checked(self, model: M) -> M:
+    def checked[M: Model](self, model: M) -> M:
         """The model, if the data's values suit it."""
         self.dataset.check(model.fault)
         return model
@@ -84,7 +82,7 @@ class Start:
             labelled.append(Example(example.x, example.mask, states=states))
         return join(labelled).states
 
-    def search(
+    def search[M: Model](
         self, build: Callable[[MarkovChain, Emission], M], family: Any, count: int, tries: Any
     ) -> M:
         """The most promising of several dense models, each from its own guess at the states."""

@@ -1,20 +1,18 @@
 """Plots of image models and of searches."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..images.reading import as_pixels
 from ..protocol import Model
 from ..tasks.search import Detection, roc_curve
 from .axes import axes_or_new, checked, whole_ticks
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def lattice_means(model: Model, feature: int = 0, *, ax: "Axes | None" = None) -> "Axes":
+def lattice_means(model: Model, feature: int = 0, *, ax: Axes | None = None) -> Axes:
     """One feature's mean in each state of an image model, laid out as the states are."""
     if getattr(model, "ndim", None) != 2:
         raise TypeError(
@@ -32,7 +30,7 @@ def lattice_means(model: Model, feature: int = 0, *, ax: "Axes | None" = None) -
     return ax
 
 
-def alignment(picture: Any, states: Any, *, margin: float = 0, ax: "Axes | None" = None) -> "Axes":
+def alignment(picture: Any, states: Any, *, margin: float = 0, ax: Axes | None = None) -> Axes:
     """The borders between decoded states, drawn over the picture that they were found in.
 
     Args:
@@ -56,7 +54,7 @@ def alignment(picture: Any, states: Any, *, margin: float = 0, ax: "Axes | None"
     return ax
 
 
-def detections(scene: Any, found: Sequence[Detection], *, ax: "Axes | None" = None) -> "Axes":
+def detections(scene: Any, found: Sequence[Detection], *, ax: Axes | None = None) -> Axes:
     """A scene with a box, a rank and a score for each result of `detector.find`."""
     pixels, ax = as_pixels(scene, "The scene"), axes_or_new(ax)
     _show(ax, pixels)
@@ -79,8 +77,8 @@ def detections(scene: Any, found: Sequence[Detection], *, ax: "Axes | None" = No
 
 
 def roc(
-    true_scores: Any, false_scores: Any, *, ax: "Axes | None" = None, label: str | None = None
-) -> "Axes":
+    true_scores: Any, false_scores: Any, *, ax: Axes | None = None, label: str | None = None
+) -> Axes:
     """The ROC curve of the scores of trials that should pass, against those that should not."""
     curve, ax = roc_curve(true_scores, false_scores), axes_or_new(ax)
     ax.plot(curve.false_rates, curve.hit_rates, label=label)
@@ -90,7 +88,7 @@ def roc(
     return ax
 
 
-def _show(ax: "Axes", pixels: np.ndarray) -> None:
+def _show(ax: Axes, pixels: np.ndarray) -> None:
     """Pixel (y, x) covers x to x + 1 and y to y + 1, as in a detection's box."""
     height, width = pixels.shape[:2]
     ax.imshow(pixels, cmap="gray", vmin=0, vmax=1, extent=(0, width, height, 0))

@@ -1,19 +1,17 @@
 """Plots of sequences, chains and training."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..data.layouts import is_table
 from .axes import axes_or_new, checked, state_colour, whole_ticks
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MOST_LABELLED = 12
 
 
-def states(x: Any, path: Any, *, ax: "Axes | None" = None) -> "Axes":
+def states(x: Any, path: Any, *, ax: Axes | None = None) -> Axes:
     """A series `(T,)` or `(T, D)` over bands coloured by its states `(T,)`; -1 is left blank.
 
     A pandas index becomes the horizontal axis.
@@ -44,7 +42,7 @@ def states(x: Any, path: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def posterior(probabilities: Any, *, ax: "Axes | None" = None) -> "Axes":
+def posterior(probabilities: Any, *, ax: Axes | None = None) -> Axes:
     """State probabilities `(T, K)`, from `posterior` or `filter`, as stacked areas."""
     values = checked(probabilities, (2,), "probabilities", "(T, K), for one sequence")
     ax, numbers = axes_or_new(ax), range(values.shape[1])
@@ -62,7 +60,7 @@ def posterior(probabilities: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def transitions(chain: Any, *, ax: "Axes | None" = None) -> "Axes":
+def transitions(chain: Any, *, ax: Axes | None = None) -> Axes:
     """The transition matrix of an HMM or a `MarkovChain`, or a `(K, K)` array. Zeros are grey."""
     chain = getattr(chain, "chain", chain)
     matrix = getattr(chain, "transition", chain)
@@ -85,7 +83,7 @@ def transitions(chain: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def history(result: Any, *, ax: "Axes | None" = None, label: str | None = None) -> "Axes":
+def history(result: Any, *, ax: Axes | None = None, label: str | None = None) -> Axes:
     """The objective at each iteration, from a `FitResult` or its `history`."""
     values = checked(getattr(result, "history", result), (1,), "history", "(iterations,)")
     ax = axes_or_new(ax)
@@ -115,6 +113,6 @@ def _edges(times: np.ndarray) -> np.ndarray:
     return (padded[:-1] + padded[1:]) / 2
 
 
-def _legend(ax: "Axes", count: int) -> None:
+def _legend(ax: Axes, count: int) -> None:
     if 0 < count <= _MOST_LABELLED:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Unpack
 
 import jax
 import numpy as np
@@ -20,11 +20,9 @@ from .driver import Batches, train
 from .setup import Frozen, make_rules, promote
 from .steps import Scheme
 
-M = TypeVar("M", bound=Model)
-
 
 @dataclasses.dataclass(frozen=True)
-class FitResult(Generic[M]):
+class FitResult[M: Model]:
     """The outcome of training.
 
     Attributes:
@@ -39,7 +37,7 @@ class FitResult(Generic[M]):
     converged: bool
 
 
-def fit(
+def fit[M: Model](
     model: M | Sequence[M],
     data: Any,
     *,
@@ -79,7 +77,9 @@ def fit(
     return max(_fit_many(models, [dataset], settings), key=lambda result: result.history[-1:].sum())
 
 
-def fit_each(models: Sequence[M], datasets: Sequence[Any], **options: Any) -> list[FitResult[M]]:
+def fit_each[M: Model](
+    models: Sequence[M], datasets: Sequence[Any], **options: Any
+) -> list[FitResult[M]]:
     """Train each model on its own data set, side by side and with one compile.
 
     The options are those of `fit`, without annotations. The floors are shared, so that the
@@ -94,7 +94,7 @@ def fit_each(models: Sequence[M], datasets: Sequence[Any], **options: Any) -> li
     return _fit_many(list(models), read, _Settings(**defaults | options))
 
 
-def em_step(model: M, data: Any, **options: Any) -> tuple[M, float]:
+def em_step[M: Model](model: M, data: Any, **options: Any) -> tuple[M, float]:
     """One iteration of `fit`: the updated model, and the objective of the given one."""
     result = fit(model, data, max_iter=1, tol=None, **options)
     return result.model, float(result.history[0])
@@ -131,7 +131,9 @@ def _plan_alike(
     return plan_alike(shapes, footprint)
 
 
-def _fit_many(models: list[M], datasets: list[Dataset], settings: _Settings) -> list[FitResult[M]]:
+def _fit_many[M: Model](
+    models: list[M], datasets: list[Dataset], settings: _Settings
+) -> list[FitResult[M]]:
     """Train each model on its data set, or all on the only one, in groups that fill a chunk."""
     workers, first, shared = Workers(settings.mesh), models[0], len(datasets) == 1
     everything = (

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 import equinox as eqx
 import jax
@@ -20,19 +20,18 @@ from ..parameters import is_within, list_parameters, map_parameters, replace
 from ..progress import progress_bar
 from ..protocol import IMPOSSIBLE, Model, read_for, sees_complete_data
 from ..rules import Prior, Rules
-from ..strategy import Optimist, compiled
+from ..strategy import Optimist
 from .em import FitResult, check_stopping
 from .setup import Frozen, frozen_names, make_rules, promote, restore_frozen
 
-M = TypeVar("M", bound=eqx.Module)
-Free = dict[str, Array]
+type Free = dict[str, Array]
 
 _ADAM = optax.adam(0.05)
 # An optimiser with momentum passes through flat moments, so the gain must stay small this long.
 _PATIENCE = 10
 
 
-def unconstrain(model: M, frozen: Frozen = ()) -> tuple[Free, Callable[[Free], M]]:
+def unconstrain[M: eqx.Module](model: M, frozen: Frozen = ()) -> tuple[Free, Callable[[Free], M]]:
     """Free parameters for your own optimiser, and the function that turns them into a model.
 
     Any finite values give a valid model, with the same structural zeros. The parameters are a
@@ -119,7 +118,7 @@ def _floored(model: Any, rules: Rules) -> Any:
     return restore_frozen(replace(model, emission=raised), model, rules.frozen)
 
 
-@functools.partial(compiled, static=0)
+@jax.jit(static_argnums=0)
 def _begin(optimiser: Any, model: Model, rules: Rules) -> tuple[Free, Any]:
     free, _ = unconstrain(model, rules.frozen)
     return free, jax.tree.map(
@@ -127,7 +126,7 @@ def _begin(optimiser: Any, model: Model, rules: Rules) -> tuple[Free, Any]:
     )
 
 
-@functools.partial(compiled, static=0)
+@jax.jit(static_argnums=0)
 def _step(
     optimiser: Any,
     free: Free,

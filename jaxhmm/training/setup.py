@@ -1,7 +1,7 @@
 """What every trainer does first: settle the precision, the floors, the prior and what is frozen."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from ..data.workers import Workers
 from ..parameters import is_within, list_parameters, map_parameters, replace
 from ..protocol import Model
 from ..rules import Prior, Rules
-
-M = TypeVar("M", bound=Model)
 
 # Copying a module is many times quicker than constructing one.
 _NO_RULES = Rules(None, Prior())
@@ -31,7 +29,7 @@ def frozen_names(model: Any, frozen: Frozen) -> frozenset[str]:
     return names
 
 
-def restore_frozen(updated: M, original: M, frozen: frozenset[str]) -> M:
+def restore_frozen[M: Model](updated: M, original: M, frozen: frozenset[str]) -> M:
     """`updated`, but with the frozen parameters of `original`."""
     if not frozen:
         return updated

@@ -1,6 +1,5 @@
 """The pure pieces of EM on a batch, for one model or for several side by side."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +12,6 @@ from jaxtyping import PyTree
 from ..example import Example
 from ..protocol import Model
 from ..rules import Rules
-from ..strategy import compiled
 from .setup import restore_frozen
 
 
@@ -44,17 +42,14 @@ class Totals(NamedTuple):
     statistics: PyTree
 
 
-_jit = functools.partial(compiled, static=0)
-
-
-@_jit
+@jax.jit(static_argnums=0)
 def warm_starts(scheme: Scheme, model: Model, batch: Example) -> PyTree:
     """Where each example's first E-step starts."""
     of_batch = lambda model, batch: jax.vmap(model.warm_start)(batch)  # noqa: E731
     return scheme.each(of_batch, 0, "batch")(model, batch)
 
 
-@_jit
+@jax.jit(static_argnums=0)
 def expect(
     scheme: Scheme, model: Model, batch: Example, warm: PyTree
 ) -> tuple[Totals, Array, PyTree]:
@@ -86,7 +81,7 @@ def add(a: Totals, b: Totals) -> Totals:
     return jax.tree.map(jnp.add, a, b)
 
 
-@_jit
+@jax.jit(static_argnums=0)
 def maximise(scheme: Scheme, model: Model, totals: Totals, rules: Rules) -> tuple[Any, Array]:
     """The M-step, and the objective of the model that it started from."""
 
@@ -106,14 +101,14 @@ class Watch(NamedTuple):
     settled: Any
 
     @classmethod
-    def begin(cls, threshold: np.ndarray) -> "Watch":
+    def begin(cls, threshold: np.ndarray) -> Watch:
         """The watch before the first iteration."""
         shape = threshold.shape
         return cls(
             np.full_like(threshold, np.inf), np.zeros(shape, np.int32), np.zeros(shape, bool)
         )
 
-    def after(self, objective: Any, threshold: Any, xp: Any = jnp) -> "Watch":
+    def after(self, objective: Any, threshold: Any, xp: Any = jnp) -> Watch:
         """Settled means gaining under `threshold` an iteration; a negative one is never met.
 
         Where one iteration's worth would be lost in rounding, up to ten are judged together.
@@ -138,7 +133,7 @@ class Run(NamedTuple):
 LONGEST_BURST = 64
 
 
-@_jit
+@jax.jit(static_argnums=0)
 def iterate(
     scheme: Scheme, run: Run, batch: Example, rules: Rules, threshold: Array, steps: Array
 ) -> Run:

@@ -1,7 +1,7 @@
 """Stochastic EM, for data that comes in batches and never fits in memory at once."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,16 +14,13 @@ from ..data.workers import Workers
 from ..progress import progress_bar
 from ..protocol import Model, read_for
 from ..rules import Prior, Rules
-from ..strategy import compiled
 from . import steps
 from .driver import Batches
 from .em import FitResult
 from .setup import Frozen, make_rules, promote
 
-M = TypeVar("M", bound=Model)
 
-
-def fit_stream(
+def fit_stream[M: Model](
     model: M,
     batches: Iterable[Any],
     *,
@@ -77,8 +74,8 @@ def fit_stream(
     return FitResult(model, np.array(history), False)
 
 
-@compiled
-def _learn(
+@jax.jit
+def _learn[M: Model](
     model: M, running: PyTree, kept: Array, totals: steps.Totals, rules: Rules
 ) -> tuple[M, PyTree, Array]:
     running = jax.tree.map(lambda old, new: kept * old + new, running, totals.statistics)

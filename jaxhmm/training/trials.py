@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,8 +17,6 @@ from ..rules import Rules
 from .driver import Batches, train
 from .setup import make_rules, promote
 from .steps import Scheme
-
-M = TypeVar("M", bound=Model)
 
 # The iterations that all candidates get; then the share that go on, and their further iterations.
 _FIRST_ROUND = 8
@@ -38,7 +36,7 @@ class _Runner(NamedTuple):
     reached: Any
 
 
-def most_promising(candidates: Iterator[M], count: int, sample: Dataset) -> M:
+def most_promising[M: Model](candidates: Iterator[M], count: int, sample: Dataset) -> M:
     """The one of `count` candidates that short runs of EM take furthest, as it started.
 
     The runs are those of `fit`, so where the sample is all the data, they share its compiled code.

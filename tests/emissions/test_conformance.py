@@ -31,7 +31,7 @@ def weighted_total(emission, x, weights, inputs):
     return (weights * jnp.where(weights > 0, table, 0)).sum() / ROWS, table
 
 
-@compiled
+@jax.jit
 def em_step(emission, x, weights, inputs, rules):
     statistics = jax.vmap(emission.statistics)(x, weights, inputs)
     statistics = jax.tree.map(lambda leaf: leaf.sum(0), statistics)
@@ -119,7 +119,7 @@ def test_em_climbs_to_the_parameters_behind_its_own_samples(subject, data):
 
 
 def test_gradient_is_finite_and_vanishes_where_em_stops(subject):
-    @compiled
+    @jax.jit
     def gradient(emission, *data):
         free, rebuild = jh.unconstrain(emission)
         return jax.grad(lambda free: weighted_total(rebuild(free), *data)[0])(free)

@@ -11,12 +11,12 @@ from tests.emissions import cases
 from tests.emissions.cases import compiled
 
 
-@compiled
+@jax.jit
 def density(emission, x):
     return emission.log_density(x)
 
 
-@compiled
+@jax.jit
 def m_step(emission, x, inputs, rules):
     return emission.update(emission.statistics(x, np.ones((len(x), 1), x.dtype), inputs), rules)
 

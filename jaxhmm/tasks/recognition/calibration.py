@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
 
-Margins = Float[np.ndarray, "examples classes"]
+type Margins = Float[np.ndarray, "examples classes"]
 
 
 class Calibration(eqx.Module):

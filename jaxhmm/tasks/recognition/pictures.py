@@ -115,7 +115,7 @@ def _extent(num_states: Any, strips: bool) -> tuple[int, int]:
         num_states = (num_states, 1 if strips else num_states)
     try:
         rows, columns = (int(np.max(count)) for count in num_states)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return 1, 1
     return rows, columns
 

@@ -1,16 +1,14 @@
 """Features of an 8 x 8 block that change little with light, print or focus."""
 
-import functools
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
 from ...images.features import DCT
-from ...strategy import compiled
 
-Lattice = Float[Array, "features rows columns"]
+type Lattice = Float[Array, "features rows columns"]
 
 BLOCK = 8
 NUM_FEATURES = 26
@@ -22,7 +20,7 @@ _DIRECTIONS = 8
 _FAINT, _PALE = 0.02, 0.1
 
 
-@functools.partial(compiled, static=1)
+@jax.jit(static_argnums=1)
 def appearance(
     planes: Float[Array, "channels *batch height width"], stride: int
 ) -> Float[Array, "features *batch rows columns"]:

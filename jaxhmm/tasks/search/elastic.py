@@ -3,8 +3,6 @@
 A window's score is the embedded forward algorithm run on likelihood ratios.
 """
 
-import functools
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -16,7 +14,6 @@ from ...chain.base import Chain
 from ...models.embedded import EmbeddedHMM
 from ...numerics import einsum, logsumexp
 from ...parameters import replace
-from ...strategy import compiled
 from .appearance import Lattice, appearance
 from .detector import Detector
 from .evidence import Evidence, fit_evidence, log_ratio
@@ -54,7 +51,7 @@ def _shifts(values: Array, count: int, axis: int, gap: int = 1) -> list[Array]:
     return [lax.slice_in_dim(values, n * gap, n * gap + windows, axis=axis) for n in range(count)]
 
 
-@functools.partial(compiled, static=2)
+@jax.jit(static_argnums=2)
 def _straight_scores(
     evidence: Evidence, lattice: Lattice, gap: int
 ) -> Float[Array, "rows columns"]:
@@ -67,7 +64,7 @@ def _straight_scores(
     return jnp.asarray(sum(part[i] for i, part in enumerate(_shifts(lines, rows, 1, gap))))
 
 
-@compiled
+@jax.jit
 def _score_patches(evidence: Evidence, patches: Array) -> tuple[Array, Array]:
     """The features of each patch at every pixel, and the straight score of each window in it."""
     lattices = appearance(patches, 1).swapaxes(0, 1)
@@ -96,7 +93,7 @@ def _slide_chain(
     return logsumexp(weights + log_final[:, None], 0).reshape(-1, *table.shape[2:])
 
 
-@compiled
+@jax.jit
 def _elastic_scores(
     model: EmbeddedHMM, evidence: Evidence, lattices: Float[Array, "batch features rows columns"]
 ) -> Float[Array, "batch window_rows window_columns"]:

@@ -12,7 +12,7 @@ from ...progress import progress_bar
 from .boxes import Detection, local_maxima, suppress
 from .views import Pair, View
 
-Scores = Float[np.ndarray, "rows columns"]
+type Scores = Float[np.ndarray, "rows columns"]
 
 _FIRST_ROUND = 48
 

@@ -23,7 +23,6 @@ from ...linalg import whiten
 from ...models.hmm import HMM
 from ...numerics import logaddexp, safe_log
 from ...rules import Prior
-from ...strategy import compiled
 from ...training.em import fit
 from .detector import Detector
 from .scan import Scan, Scores
@@ -182,7 +181,7 @@ def _log_emissions(
     return _sum_logs(list((logs + safe_log(emission.weights)[..., None, None]).swapaxes(0, 1)))
 
 
-@functools.partial(compiled, static=3)
+@jax.jit(static_argnums=3)
 def _score_tile(model: HMM, features: DCT, planes: Array, steps: int) -> Array:
     assert isinstance(model.chain, MarkovChain) and isinstance(model.emission, GaussianMixture)
     strips = features.planes(planes).swapaxes(0, 1)

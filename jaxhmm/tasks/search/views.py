@@ -8,7 +8,7 @@ from jaxtyping import Float
 from ...images.pixels import Picture
 from ...images.resizing import resize
 
-Pair = tuple[int, int]
+type Pair = tuple[int, int]
 
 
 @dataclasses.dataclass(frozen=True)

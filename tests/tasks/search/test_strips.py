@@ -1,7 +1,6 @@
 import jax
 import numpy as np
 import pytest
-from hmmlearn.hmm import GMMHMM
 from scipy.fft import dctn
 
 import jaxhmm as jh
@@ -23,7 +22,7 @@ def test_the_preset_has_the_papers_shape(preset, scene):
 
 def test_the_map_equals_hmmlearn_on_each_window_alone(preset, scene):
     chain, emission = preset.model.chain, preset.model.emission
-    peer = GMMHMM(3, 2, covariance_type="full")
+    peer = pytest.importorskip("hmmlearn.hmm").GMMHMM(3, 2, covariance_type="full")
     peer.startprob_, peer.transmat_ = np.float64(chain.initial), np.float64(chain.transition)
     peer.weights_, peer.means_ = np.float64(emission.weights), np.float64(emission.means)
     peer.covars_ = np.float64(emission.covariances)
