@@ -19,8 +19,8 @@ from faces_trials import Faces, print_head, print_row, read_faces, rotate, turne
 from matplotlib.figure import Figure
 
 import jaxhmm as jh
-from jaxhmm.parameters import replace
-from jaxhmm.training.em import fit_each
+from jaxhmm.kernels.trees import replace
+from jaxhmm.run.fitting import fit_each
 
 MODELS = {
     "embedded, rows": (jh.EmbeddedHMM, {"super_axis": 0}),

@@ -5,17 +5,21 @@ The public names are imported on first use, so that the command line can answer 
 
 lazy from . import plot
 lazy from .adapters.hmmlearn import from_hmmlearn, to_hmmlearn
-lazy from .chain.base import Chain
-lazy from .chain.driven import InputChain
+lazy from .chain.base import Chain, Dynamics
 lazy from .chain.duration import DurationChain
+lazy from .chain.inputs import InputChain
 lazy from .chain.markov import MarkovChain
 lazy from .chain.varying import VaryingChain
+lazy from .core.model import Model
+lazy from .core.priors import Prior
+lazy from .core.stacks import stack, unstack
 lazy from .data.lags import lagged
 lazy from .emissions.base import Emission
 lazy from .emissions.bernoulli import Bernoulli
 lazy from .emissions.categorical import Categorical
 lazy from .emissions.gamma import Gamma
 lazy from .emissions.gaussian import Gaussian
+lazy from .emissions.independent import Independent
 lazy from .emissions.mixture import GaussianMixture, Mixture
 lazy from .emissions.multinomial import Multinomial
 lazy from .emissions.poisson import Poisson
@@ -27,32 +31,38 @@ lazy from .files import load, register, save
 lazy from .images.features import DCT, Features, Pixels
 lazy from .images.gradients import Gradients
 lazy from .images.reading import read_folder, read_image
-lazy from .inference import decode, posterior, score, score_all
+lazy from .kernels.transitions import Band, Dense, Transitions
 lazy from .models.embedded import EmbeddedHMM
 lazy from .models.extended import ExtendedLatticeHMM
 lazy from .models.hmm import HMM
 lazy from .models.online import OnlineFilter
 lazy from .models.separable import SeparableLatticeHMM
-lazy from .protocol import Model
-lazy from .rules import Prior
-lazy from .selection import aic, bic, count_parameters, match_states
-lazy from .stacking import stack, unstack
+lazy from .run.descent import fit_gradient
+lazy from .run.fitting import em_step, fit, fit_each
+lazy from .run.inference import decode, posterior, score, score_all
+lazy from .run.selection import aic, bic, count_parameters, match_states
+lazy from .run.stepwise import em_init, em_update
+lazy from .run.stream import fit_stream
 lazy from .tasks.recognition import Classifier, fit_classifier
 lazy from .tasks.search import Detection, Detector, fit_detector
-lazy from .training.em import FitResult, em_step, fit, fit_each
-lazy from .training.gradient import fit_gradient, unconstrain
-lazy from .training.stream import fit_stream
+lazy from .training.em import EMState
+lazy from .training.gradient import unconstrain
+lazy from .training.loop import FitResult
 
 __all__ = [
     "DCT",
     "HMM",
+    "Band",
     "Bernoulli",
     "Categorical",
     "Chain",
     "Classifier",
+    "Dense",
     "Detection",
     "Detector",
     "DurationChain",
+    "Dynamics",
+    "EMState",
     "EmbeddedHMM",
     "Emission",
     "ExtendedLatticeHMM",
@@ -62,6 +72,7 @@ __all__ = [
     "Gaussian",
     "GaussianMixture",
     "Gradients",
+    "Independent",
     "InputChain",
     "MarkovChain",
     "Mixture",
@@ -75,13 +86,16 @@ __all__ = [
     "Regression",
     "SeparableLatticeHMM",
     "StudentT",
+    "Transitions",
     "VaryingChain",
     "VonMises",
     "aic",
     "bic",
     "count_parameters",
     "decode",
+    "em_init",
     "em_step",
+    "em_update",
     "fit",
     "fit_classifier",
     "fit_detector",

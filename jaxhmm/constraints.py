@@ -1,21 +1,32 @@
 """The sets that parameters live in: how to check a value, count its freedoms and free it."""
 
 import abc
+import math
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .linalg import cholesky
-from .numerics import einsum, safe_log, softmax
+from .kernels.arithmetic import einsum, safe_divide, safe_log, short_of_one, softmax
+from .kernels.linalg import cholesky, lower_triangular, whiten
+from .kernels.trees import array_module
 
 # Free logarithms are held within this, so that any finite value gives a usable parameter.
 _LOG_RANGE = 60.0
+_LEAST_LOG_SHARE = -75.0
 
 
 class Constraint(abc.ABC):
-    """A set of valid arrays, and a smooth map onto it from all arrays of the same shape."""
+    """A set of valid arrays, and a smooth map onto it from coordinates of the same shape.
+
+    `held` marks the entries that must keep their values, and is always concrete.
+    """
+
+    # How many last axes hold one state's value, at the least.
+    axes: int = 0
 
     @abc.abstractmethod
     def fault(self, value: np.ndarray) -> str | None:
@@ -29,9 +40,17 @@ class Constraint(abc.ABC):
     def bind(self, free: Array, original: Array) -> Array:
         """The valid value at coordinates `free`, with the structural zeros of `original`."""
 
-    def count(self, value: np.ndarray) -> int:
-        """The number of free parameters."""
-        return value.size
+    @abc.abstractmethod
+    def log_jacobian(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        """The log-determinant of the derivative of the movable entries by their coordinates."""
+
+    def movable(self, value: Any, held: np.ndarray) -> Any:
+        """The fewest coordinates that reach every valid value."""
+        return ~held
+
+    def hold(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        """A valid value like `value`, with the `held` entries of `original`."""
+        return jnp.where(held, original, value)
 
 
 class Real(Constraint):
@@ -49,12 +68,16 @@ class Real(Constraint):
     def bind(self, free: Array, original: Array) -> Array:
         return free if self.unit is None else original + free * self.unit().reshape(free.shape)
 
+    def log_jacobian(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        unit = jnp.ones_like(value) if self.unit is None else self.unit().reshape(value.shape)
+        return jnp.log(unit).sum(where=~held)
+
 
 class Positive(Constraint):
     """Numbers above zero. With `or_zero`, zeros are allowed and stay zero."""
 
-    def __init__(self, or_zero: bool = False) -> None:
-        self.or_zero = or_zero
+    def __init__(self, or_zero: bool = False, axes: int = 0) -> None:
+        self.or_zero, self.axes = or_zero, axes
 
     def fault(self, value: np.ndarray) -> str | None:
         if value.min() > 0 or (self.or_zero and value.min() == 0):
@@ -67,12 +90,40 @@ class Positive(Constraint):
     def bind(self, free: Array, original: Array) -> Array:
         return jnp.where(original > 0, jnp.exp(jnp.clip(free, -_LOG_RANGE, _LOG_RANGE)), 0)
 
+    def log_jacobian(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        return self.free(value).sum(where=~held)
+
+    def movable(self, value: Any, held: np.ndarray) -> Any:
+        return (value > 0) & ~held
+
+
+class Probability(Constraint):
+    """Numbers from 0 to 1, of which both ends are structural."""
+
+    def fault(self, value: np.ndarray) -> str | None:
+        outside = value[(value < 0) | (value > 1)]
+        return f"must be from 0 to 1, but holds {outside[0]:g}" if outside.size else None
+
+    def free(self, value: Array) -> Array:
+        value = jnp.where((value > 0) & (value < 1), value, 0.5)
+        return jnp.log(value) - jnp.log1p(-value)
+
+    def bind(self, free: Array, original: Array) -> Array:
+        inside = short_of_one(jax.nn.sigmoid(jnp.maximum(free, -_LOG_RANGE)))
+        return jnp.where((original > 0) & (original < 1), inside, original)
+
+    def log_jacobian(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        return safe_log(value * (1 - value)).sum(where=self.movable(value, held))
+
+    def movable(self, value: Any, held: np.ndarray) -> Any:
+        return (value > 0) & (value < 1) & ~held
+
 
 class Simplex(Positive):
     """Probabilities that sum to one on the last axis. Zeros are structural."""
 
     def __init__(self) -> None:
-        super().__init__(or_zero=True)
+        super().__init__(or_zero=True, axes=1)
 
     def fault(self, value: np.ndarray) -> str | None:
         totals = value.sum(-1, dtype=np.float64).ravel()
@@ -84,11 +135,22 @@ class Simplex(Positive):
 
     def bind(self, free: Array, original: Array) -> Array:
         logs = jnp.where(original > 0, free, -jnp.inf)
-        logs = jnp.maximum(logs - logs.max(-1, keepdims=True), -_LOG_RANGE)
-        return softmax(logs + safe_log(original > 0).astype(logs.dtype), -1)
+        logs = jnp.maximum(logs - logs.max(-1, keepdims=True), _LEAST_LOG_SHARE)
+        return softmax(jnp.where(original > 0, logs, -jnp.inf), -1)
 
-    def count(self, value: np.ndarray) -> int:
-        return int(np.count_nonzero(value)) - value.size // value.shape[-1]
+    def log_jacobian(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        return (
+            super().log_jacobian(value, original, held)
+            - self.free(value.sum(-1, where=~held)).sum()
+        )
+
+    def movable(self, value: Any, held: np.ndarray) -> Any:
+        return but_largest(super().movable(value, held), value)
+
+    def hold(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        """The other entries of a row share what the held ones leave."""
+        rest, room = (v.sum(-1, keepdims=True, where=~held) for v in (value, original))
+        return jnp.where(held, original, safe_divide(value, rest) * room)
 
 
 class PositiveDefinite(Constraint):
@@ -97,6 +159,8 @@ class PositiveDefinite(Constraint):
     The coordinates are log standard deviations on the diagonal and, below it, the rows of the
     correlations' Cholesky factor over their diagonal entries.
     """
+
+    axes = 2
 
     def fault(self, value: np.ndarray) -> str | None:
         variances = np.diagonal(value, axis1=-2, axis2=-1).astype(np.float64)
@@ -126,6 +190,64 @@ class PositiveDefinite(Constraint):
         scales = jnp.exp(jnp.clip(log_scales, -_LOG_RANGE / 2, _LOG_RANGE / 2))
         return (correlations + margin * identity) * (scales[..., :, None] * scales[..., None, :])
 
-    def count(self, value: np.ndarray) -> int:
-        size = value.shape[-1]
-        return value.size // size * (size + 1) // 2
+    def log_jacobian(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        size, whole = value.shape[-1], held.all((-2, -1))
+        log_variances = jnp.log(jnp.diagonal(value, axis1=-2, axis2=-1))
+        own = (math.log(2) + log_variances).sum(-1, where=~np.diagonal(held, axis1=-2, axis2=-1))
+        # The part due to the entries off the diagonal reduces to the determinant.
+        others = (size + 1) / 2 * whiten(value)[1] - log_variances.sum(-1)
+        return (own + others).sum(where=~whole)
+
+    def movable(self, value: Any, held: np.ndarray) -> Any:
+        correlations = (held & ~np.eye(held.shape[-1], dtype=bool)).any((-2, -1))
+        if (correlations & ~held.all((-2, -1))).any():
+            raise ValueError("Of a covariance matrix, freeze either some variances or all of it.")
+        return ~held & np.tri(held.shape[-1], dtype=bool)
+
+
+class Loadings(Constraint):
+    """Matrices `(D, 1 + R)` with a positive noise variance and then R factor loadings in each row.
+
+    Rotating the factors changes nothing, so the coordinates are those of lower-triangular loadings.
+    """
+
+    axes = 2
+
+    @staticmethod
+    def variances(value: Array) -> Array:
+        """Each feature's total variance."""
+        return value[..., 0] + (value[..., 1:] ** 2).sum(-1)
+
+    def fault(self, value: np.ndarray) -> str | None:
+        fault = Positive().fault(value[..., 0])
+        return fault and f"starts each row with a noise variance, which {fault}"
+
+    def free(self, value: Array) -> Array:
+        loadings = lower_triangular(value[..., 1:]) / jnp.sqrt(self.variances(value))[..., None]
+        return jnp.concatenate([jnp.log(value[..., :1]), loadings], -1)
+
+    def bind(self, free: Array, original: Array) -> Array:
+        loadings = free[..., 1:] * jnp.sqrt(self.variances(original))[..., None]
+        # Less noise than this would be lost in the rounding of the covariance matrix.
+        least = (
+            2 * free.shape[-2] * jnp.finfo(free.dtype).eps * (loadings**2).sum(-1, keepdims=True)
+        )
+        noise = Positive().bind(free[..., :1], original[..., :1])
+        return jnp.concatenate([jnp.maximum(noise, least), loadings], -1)
+
+    def log_jacobian(self, value: Array, original: Array, held: np.ndarray) -> Array:
+        units = jnp.broadcast_to(jnp.sqrt(self.variances(original))[..., None], value.shape)
+        return jnp.log(units.at[..., 0].set(value[..., 0])).sum(where=self.movable(value, held))
+
+    def movable(self, value: Any, held: np.ndarray) -> Any:
+        if (held[..., 1:].any((-2, -1)) & ~held[..., 1:].all((-2, -1))).any():
+            raise ValueError("Of a state's factor loadings, freeze either all or none.")
+        return ~held & np.tri(held.shape[-2], held.shape[-1], 1, dtype=bool)
+
+
+def but_largest(marked: Any, value: Any) -> Any:
+    """The marked entries, but for the one in each row where `value` is largest."""
+    largest = array_module(value).where(marked, value, -1).argmax(-1)
+    return marked & (
+        largest[..., None] != np.arange(value.shape[-1]).reshape((1,) * largest.ndim + (-1,))
+    )

@@ -13,8 +13,8 @@ from ..emissions.gaussian import Gaussian
 from ..emissions.mixture import GaussianMixture
 from ..emissions.multinomial import Multinomial
 from ..emissions.poisson import Poisson
+from ..kernels.arrays import float_type
 from ..models.hmm import HMM
-from ..numerics import float_type
 
 
 def from_hmmlearn(fitted: Any) -> HMM:
@@ -97,6 +97,10 @@ def _write_emission(emission: Emission) -> tuple[str, dict[str, Any], dict[str, 
     if isinstance(emission, Gaussian | GaussianMixture):
         kind, means = emission.covariance_type, np.array(emission.means, float)
         covariances = np.array(emission.covariances, float)
+        if kind in ("tied-diag", "low-rank"):  # hmmlearn has these only as special cases.
+            gaussians = emission if isinstance(emission, Gaussian) else emission.components
+            kind, spreads = "full" if gaussians.correlated else "diag", gaussians.by_state[1]
+            covariances = np.array(spreads, float).reshape(*means.shape, *spreads.shape[2:])
         if kind in ("full", "tied"):
             covariances = (covariances + covariances.swapaxes(-1, -2)) / 2
         if isinstance(emission, GaussianMixture):

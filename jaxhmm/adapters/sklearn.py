@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import inference
 from ..data.layouts import holds_examples, is_table
 from ..data.reading import read_dataset
 from ..emissions.gaussian import Gaussian
 from ..models.extended import ExtendedLatticeHMM
 from ..models.hmm import HMM
+from ..run import inference
+from ..run.fitting import fit
 from ..tasks.recognition import fit_classifier
-from ..training.em import fit
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, DensityMixin, TransformerMixin

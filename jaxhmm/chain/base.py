@@ -9,13 +9,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from ..numerics import as_float, weighted_log
-from ..parameters import Parametrised, replace
-from ..rules import Rules
-from . import recursions
-from .logspace import Filtered
-from .transitions import Transitions
-from .trellis import Trellis
+from ..core.parameters import Parametrised
+from ..core.priors import Regulariser
+from ..kernels import recursions
+from ..kernels.arithmetic import weighted_log
+from ..kernels.arrays import as_float, pad_axis
+from ..kernels.logspace import Filtered
+from ..kernels.transitions import Transitions
+from ..kernels.trees import replace
+from ..kernels.trellis import Trellis
 
 type LogEmissions = Float[ArrayLike, "steps states"]
 type Length = Int[ArrayLike, ""] | None
@@ -60,11 +62,11 @@ class Chain(Parametrised):
         """The log-weights of starting, moving and ending."""
 
     @abc.abstractmethod
-    def update(self, statistics: PyTree, rules: Rules) -> Self:
+    def update(self, statistics: PyTree, regulariser: Regulariser) -> Self:
         """The M-step."""
 
     @abc.abstractmethod
-    def log_prior(self, rules: Rules) -> Float[Array, ""]:
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""]:
         """The log-density of the parameters under the prior, up to a constant."""
 
     @abc.abstractmethod
@@ -75,6 +77,11 @@ class Chain(Parametrised):
     def nodes_per_state(self) -> int:
         """How many adjacent nodes stand for each state."""
         return 1
+
+    @property
+    def horizon(self) -> int | None:
+        """The most steps that the chain has moves for, if its moves are tied to steps."""
+        return None
 
     def statistics(self, first: Array, counts: Array, inputs: Inputs) -> PyTree:
         """What `update` needs, from the first step's marginals and the expected moves."""
@@ -169,6 +176,11 @@ class Chain(Parametrised):
                 f"Expected log-likelihoods of shape (steps, {self.num_states}) with at least one "
                 f"step, but got {evidence.shape}."
             )
+        if length is None and len(evidence) > (self.horizon or np.inf):
+            raise ValueError(
+                f"{len(evidence)} steps need {len(evidence) - 1} transition matrices, but the "
+                f"chain has moves for only {self.horizon} steps."
+            )
         log_initial, transitions, log_final = self.dynamics(inputs)
         steps = jnp.arange(len(evidence))
         end = len(steps) if length is None else jnp.minimum(length, len(steps))
@@ -178,5 +190,8 @@ class Chain(Parametrised):
             evidence += jnp.where(steps == end - 1, log_final[:, None], 0)
         if length is not None:
             evidence = jnp.where(steps < end, evidence, 0)
-        transitions = replace(transitions, log_probs=transitions.log_probs.astype(evidence.dtype))
+        log_probs = transitions.log_probs.astype(evidence.dtype)
+        if self.horizon:
+            log_probs = pad_axis(log_probs[: len(steps)], len(steps), fill=-jnp.inf)
+        transitions = replace(transitions, log_probs=log_probs)
         return Trellis(evidence, transitions, jax.lax.convert_element_type(end, jnp.int32))

@@ -8,21 +8,13 @@ from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from ..constraints import Constraint, Simplex
-from ..numerics import (
-    as_float,
-    is_concrete,
-    logaddexp,
-    logsumexp,
-    normalise_counts,
-    pad_axis,
-    safe_log,
-    weighted_log,
-)
-from ..parameters import replace
-from ..rules import Rules
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import logaddexp, logsumexp, normalise_counts, safe_log, weighted_log
+from ..kernels.arrays import as_float, pad_axis
+from ..kernels.transitions import Dense, Message, Transitions
+from ..kernels.trees import array_module, replace
 from .base import Chain, Dynamics, Inputs
 from .markov import MarkovChain
-from .transitions import Dense, Message, Transitions
 
 
 def _split(table: Array, states: int) -> list[Array]:
@@ -87,7 +79,7 @@ class DurationChain(Chain):
     hazards: Float[Array, "states ages 2"]
 
     def __init__(self, jumps: MarkovChain, durations: Any, tail: Any = 0.0) -> None:
-        xp: Any = np if is_concrete((durations, tail)) else jnp
+        xp = array_module((durations, tail))
         durations, size = xp.asarray(durations), jumps.num_states
         if durations.shape[:-1] != (size,) or durations.shape[1] < 2 or np.ndim(tail) > 1:
             raise ValueError(
@@ -114,7 +106,7 @@ class DurationChain(Chain):
         """
         if not isinstance(max_duration, int | np.integer) or max_duration < 2:
             raise ValueError(f"`max_duration` must be an integer from 2 up, not {max_duration!r}.")
-        xp: Any = np if is_concrete(chain) else jnp
+        xp = array_module(chain)
         transition = xp.asarray(chain.transition)
         itself = np.eye(chain.num_states, dtype=transition.dtype)
         others = transition * (1 - itself)
@@ -158,27 +150,29 @@ class DurationChain(Chain):
         log_final = None if jumps.final is None else jnp.repeat(safe_log(jumps.final), ages)
         return Dynamics(safe_log(initial), Ageing(safe_log(table)), log_final)
 
-    def _pseudo_counts(self, rules: Rules) -> Array:
+    def _pseudo_counts(self, regulariser: Regulariser) -> Array:
         """A matrix of counts gives its diagonal for staying, and its mean jump for leaving."""
-        counts = jnp.broadcast_to(rules.prior.transition, self.jumps.transition.shape)
+        counts = jnp.broadcast_to(regulariser.prior.transition, self.jumps.transition.shape)
         leave = jnp.mean(counts, 1, where=self.jumps.transition > 0)
-        both = jnp.stack([jnp.diagonal(counts) + rules.prior.sticky, leave], -1)[:, None]
+        both = jnp.stack([jnp.diagonal(counts) + regulariser.prior.sticky, leave], -1)[:, None]
         return jnp.where(self.hazards > 0, both, 0).astype(self.hazards.dtype)
 
-    def update(self, statistics: tuple[Array, Array], rules: Rules) -> Self:
+    def update(self, statistics: tuple[Array, Array], regulariser: Regulariser) -> Self:
         first, counts = statistics
         *by_age, jumped = _split(counts, self.num_states)
-        dense = replace(self.jumps, offsets=None).update((self.by_state(first), jumped), rules)
-        counts = jnp.stack(by_age, -1) + self._pseudo_counts(rules)
+        dense = replace(self.jumps, offsets=None).update(
+            (self.by_state(first), jumped), regulariser
+        )
+        counts = jnp.stack(by_age, -1) + self._pseudo_counts(regulariser)
         return replace(
             self,
             jumps=replace(dense, offsets=self.jumps.offsets),
             hazards=normalise_counts(counts, self.hazards),
         )
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""]:
-        jumps = self.jumps.log_prior(rules)
-        return jumps + weighted_log(self._pseudo_counts(rules), safe_log(self.hazards)).sum()
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""]:
+        jumps = self.jumps.log_prior(regulariser)
+        return jumps + weighted_log(self._pseudo_counts(regulariser), safe_log(self.hazards)).sum()
 
     def reorder(self, order: Int[ArrayLike, " states"]) -> Self:
         hazards = self.hazards[jnp.asarray(order)]

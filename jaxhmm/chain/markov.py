@@ -1,5 +1,6 @@
 """The ordinary Markov chain, dense or banded."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import equinox as eqx
@@ -9,11 +10,13 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float, Int
 
 from ..constraints import Constraint, Simplex
-from ..numerics import as_float, is_concrete, normalise_counts, safe_log, weighted_log
-from ..parameters import replace
-from ..rules import Rules
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import safe_log
+from ..kernels.arrays import as_float
+from ..kernels.transitions import Band, Dense
+from ..kernels.trees import is_concrete, replace
 from .base import Chain, Dynamics, Inputs
-from .transitions import Band, Dense
+from .counts import estimate_moves, log_dirichlet
 
 
 def find_offsets(transition: Array | np.ndarray) -> tuple[int, ...] | None:
@@ -108,6 +111,18 @@ class MarkovChain(Chain):
     def constraints(self) -> dict[str, Constraint | None]:
         return {"initial": Simplex(), "transition": Simplex(), "final": None}
 
+    @classmethod
+    def alike(cls, modules: Sequence[Self]) -> Sequence[Self]:
+        bands, ends = [chain.offsets for chain in modules], {chain.ends for chain in modules}
+        offsets = (
+            None if None in bands else tuple(sorted({n for band in bands for n in band or ()}))
+        )
+        shared = ends.pop() if len(ends) == 1 else None
+        return [replace(chain, offsets=offsets, ends=shared) for chain in modules]
+
+    def is_stack(self) -> bool:
+        return self.initial.ndim > 1
+
     def _band(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each entry of the band: its row and column in the matrix, and whether it exists."""
         targets = np.arange(self.num_states)
@@ -130,35 +145,17 @@ class MarkovChain(Chain):
         log_initial = jnp.where(intact, log_initial, jnp.nan)
         return Dynamics(log_initial, Band(safe_log(band), self.offsets), log_final)
 
-    def _pseudo_counts(self, rules: Rules) -> tuple[Array, Array]:
-        prior, size = rules.prior, self.num_states
-        shapes = jnp.shape(prior.initial), jnp.shape(prior.transition)
-        if shapes[0] not in ((), (size,)) or shapes[1] not in ((), (size, size)):
-            raise ValueError(
-                f"For a chain of {size} states the prior's `initial` must be a number or ({size},) "
-                f"and its `transition` a number or ({size}, {size}), but they have shapes {shapes}."
-            )
-        moves = prior.transition + prior.sticky * jnp.eye(size, dtype=self.transition.dtype)
-        first = jnp.where(self.initial > 0, prior.initial, 0)
-        return first, jnp.where(self.transition > 0, moves, 0)
-
-    def update(self, statistics: tuple[Array, Array], rules: Rules) -> Self:
+    def update(self, statistics: tuple[Array, Array], regulariser: Regulariser) -> Self:
         first, counts = statistics
         if self.offsets is not None:
             sources, targets, exists = self._band()
             empty = jnp.zeros_like(self.transition, counts.dtype)
             counts = empty.at[..., sources, targets].add(jnp.where(exists, counts, 0))
-        extra_first, extra_counts = self._pseudo_counts(rules)
-        return replace(
-            self,
-            initial=normalise_counts(first + extra_first, self.initial),
-            transition=normalise_counts(counts + extra_counts, self.transition),
-        )
+        found = estimate_moves(self.initial, self.transition, (first, counts), regulariser.prior)
+        return replace(self, initial=found.initial, transition=found.moves)
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""]:
-        first, counts = self._pseudo_counts(rules)
-        moves = weighted_log(counts, safe_log(self.transition))
-        return weighted_log(first, safe_log(self.initial)).sum() + moves.sum()
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""]:
+        return log_dirichlet(self.initial, self.transition, regulariser.prior)
 
     def reorder(self, order: Int[ArrayLike, " states"]) -> Self:
         order = jnp.asarray(order)

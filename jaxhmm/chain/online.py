@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ..numerics import finite_shift, logsumexp, pad_axis
-from ..parameters import replace
+from ..kernels.arithmetic import finite_shift, logsumexp
+from ..kernels.arrays import pad_axis
+from ..kernels.transitions import Transitions
+from ..kernels.trees import replace
 from .base import Chain, Inputs
-from .transitions import Transitions
 
 
 class Window(NamedTuple):
@@ -25,6 +26,8 @@ def open_window(chain: Chain, lag: int, dtype: Any, num_inputs: int | None) -> W
     """The window before the first step."""
     if lag < 0:
         raise ValueError(f"`lag` must be zero or more, not {lag}.")
+    if chain.horizon:
+        raise ValueError(f"A {type(chain).__name__} works on whole sequences only; see InputChain.")
     nodes = chain.num_states * chain.nodes_per_state
     inputs = None if num_inputs is None else jnp.zeros((lag + 1, num_inputs), dtype)
     return Window(jnp.zeros((lag + 1, nodes), dtype), inputs, jnp.zeros((), jnp.int32))

@@ -1,6 +1,6 @@
 """A chain with a transition matrix of its own for every step."""
 
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -8,12 +8,13 @@ from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from ..constraints import Constraint, Simplex
-from ..numerics import as_float, normalise_counts, pad_axis, safe_log, weighted_log
-from ..parameters import replace
-from ..rules import Rules
-from .base import Chain, Dynamics, Inputs, Length
-from .transitions import Dense
-from .trellis import Trellis
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import safe_log
+from ..kernels.arrays import as_float, pad_axis
+from ..kernels.transitions import Dense
+from ..kernels.trees import replace
+from .base import Chain, Dynamics, Inputs
+from .counts import estimate_moves, log_dirichlet
 
 
 class VaryingChain(Chain):
@@ -41,43 +42,26 @@ class VaryingChain(Chain):
     def constraints(self) -> dict[str, Constraint | None]:
         return {"initial": Simplex(), "transitions": Simplex()}
 
-    def dynamics(self, inputs: Inputs = None) -> Dynamics:
-        """`trellis` passes a matrix for each step as `inputs`; other callers cannot say which."""
-        if inputs is None or inputs.ndim != 3:
-            raise ValueError("A VaryingChain works on whole sequences only; see InputChain.")
-        return Dynamics(safe_log(self.initial), Dense(safe_log(inputs), varying=True), None)
+    @property
+    def horizon(self) -> int:
+        return self.transitions.shape[-3] + 1
 
-    def trellis(
-        self, log_emissions: Any, length: Length, inputs: Inputs, causal: bool = False
-    ) -> Trellis:
-        steps = len(log_emissions)
-        if length is None and steps > len(self.transitions) + 1:
-            raise ValueError(
-                f"{steps} steps need {steps - 1} transition matrices, but the chain has "
-                f"{len(self.transitions)}."
-            )
-        matrices = pad_axis(self.transitions[:steps], steps)
-        return super().trellis(log_emissions, length, matrices, causal)
+    def dynamics(self, inputs: Inputs = None) -> Dynamics:
+        return Dynamics(
+            safe_log(self.initial), Dense(safe_log(self.transitions), varying=True), None
+        )
 
     def statistics(self, first: Array, counts: Array, inputs: Inputs) -> tuple[Array, Array]:
         return first, pad_axis(counts[: len(self.transitions)], len(self.transitions))
 
-    def _pseudo_counts(self, rules: Rules) -> tuple[Array, Array]:
-        prior = rules.prior
-        moves = prior.transition + prior.sticky * jnp.eye(self.num_states, dtype=self.initial.dtype)
-        return (self.initial > 0) * prior.initial, (self.transitions > 0) * moves
-
-    def update(self, statistics: tuple[Array, Array], rules: Rules) -> Self:
-        first, counts = map(jnp.add, statistics, self._pseudo_counts(rules))
-        initial = normalise_counts(first, self.initial)
-        return replace(
-            self, initial=initial, transitions=normalise_counts(counts, self.transitions)
+    def update(self, statistics: tuple[Array, Array], regulariser: Regulariser) -> Self:
+        initial, moves = estimate_moves(
+            self.initial, self.transitions, statistics, regulariser.prior
         )
+        return replace(self, initial=initial, transitions=moves)
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""]:
-        first, counts = self._pseudo_counts(rules)
-        moves = weighted_log(counts, safe_log(self.transitions)).sum()
-        return weighted_log(first, safe_log(self.initial)).sum() + moves
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""]:
+        return log_dirichlet(self.initial, self.transitions, regulariser.prior)
 
     def reorder(self, order: Int[ArrayLike, " states"]) -> Self:
         order = jnp.asarray(order)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jaxhmm as jh
 
-from ..progress import progress_bar
+from ..run.progress import progress_bar
 from .output import complain
 lazy from ..files.atomic import check_writable
 lazy from ..images.reading import list_folder

@@ -1,1 +1,1 @@
-"""Data sets: reading examples as they come, checking them, and padding them into batches."""
+"""Data sets: reading examples as they come, and checking them."""

@@ -6,7 +6,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from ..example import Example, as_rows
+from ..core.example import Example
+from ..kernels.arrays import as_rows
 from .examples import Examples, join
 from .layouts import NAMES
 
@@ -73,22 +74,32 @@ class Dataset:
         """The size of each example on each axis of sites."""
         return self.examples.shapes()
 
+    def _unmasked(self) -> np.ndarray:
+        masks = self.examples.fields.mask
+        return self._sizes if masks is None else np.array([mask.sum() for mask in masks])
+
     def total_sites(self) -> float:
         """The number of observations, each counted by its example's weight."""
-        masks = self.examples.fields.mask
-        sizes = self._sizes if masks is None else np.array([mask.sum() for mask in masks])
-        return float(sizes @ self.examples.weights().astype(np.float64))
+        return float(self._unmasked() @ self.examples.weights().astype(np.float64))
 
-    def sample_rows(self, count: int) -> np.ndarray:
-        """About `count` observations, spread over the examples that have any weight."""
-        weights = self.examples.fields.weight
-        counted = range(len(self)) if weights is None else np.flatnonzero(weights).tolist()
-        chosen = counted[:: -(-len(counted) // 256)]
-        examples = self.examples.take(chosen)
-        stride = int(examples.sizes().sum()) // count | 1
-        if examples.fields.mask is None:
-            return np.concatenate([as_rows(x)[::stride] for x in examples.fields.x])
-        return np.concatenate([example.x[example.mask][::stride] for example in examples])
+    def counted_sites(self) -> np.ndarray:
+        """The number of observations in each example, or zero if it has no weight."""
+        return self._unmasked() * (self.examples.weights() > 0)
+
+    def rows_at(self, ranks: np.ndarray) -> np.ndarray:
+        """The observations at the given rising places among those that `counted_sites` counts."""
+        (x, masks, *_), sizes = self.examples.fields, self.counted_sites()
+        starts = np.cumsum(sizes) - sizes
+        cuts = np.searchsorted(ranks, np.append(starts, sizes.sum()))
+        owners = np.repeat(np.arange(len(self)), np.diff(cuts))
+        places = ranks - starts[owners]
+        if isinstance(x, np.ndarray):
+            return x[owners, *np.unravel_index(places, x.shape[1:-1])]
+        rows = [as_rows(x[0])[:0]]
+        for n in np.flatnonzero(np.diff(cuts)).tolist():
+            own = as_rows(x[n]) if masks is None else x[n][masks[n]]
+            rows.append(own.take(places[cuts[n] : cuts[n + 1]], 0))
+        return np.concatenate(rows)
 
     def check_sizes(self, least: tuple[int, ...]) -> None:
         """Raise, naming the example, if any is smaller than `least`."""

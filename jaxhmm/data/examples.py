@@ -5,7 +5,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ..example import Example
+from ..core.example import Example
 
 
 class Examples(Sequence[Example]):
@@ -64,7 +64,7 @@ class Examples(Sequence[Example]):
 
 def join(examples: Iterable[Example]) -> Example:
     """One row for each unmasked site of the examples."""
-    x, masks, inputs, states, _ = Examples.of(examples).fields
+    x, masks, inputs, states, *_ = Examples.of(examples).fields
     ndim = x[0].ndim - 1
 
     def rows(field: Any) -> Any:

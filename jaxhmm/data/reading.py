@@ -6,8 +6,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..example import Example
-from ..numerics import float_type
+from ..core.example import Example
+from ..kernels.arrays import float_type
 from .dataset import Annotations, Dataset, check_names
 from .examples import Examples
 from .layouts import NAMES, check_lengths, holds_examples, is_stack, is_table, to_array
@@ -148,7 +148,7 @@ def _check_resolution(x: Any, features: int, dtype: np.dtype) -> None:
 
 def _tidy(example: Example, ndim: int, dtype: np.dtype) -> Example:
     """The example with axes of features, the working types, and no padding."""
-    x, mask, inputs, states, weight = example
+    x, mask, inputs, states, weight, _ = example
     if x.ndim not in (ndim, ndim + 1):
         raise _Fault(f"has shape {x.shape}, not {'(T, D)' if ndim == 1 else '(H, W, D)'}")
     if x.size == 0:

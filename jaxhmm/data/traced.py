@@ -4,8 +4,8 @@ from typing import Any, Unpack
 
 import jax.numpy as jnp
 
-from ..example import Example
-from ..numerics import as_float
+from ..core.example import Example
+from ..kernels.arrays import as_float
 from .dataset import Annotations, check_names
 from .layouts import is_stack
 
@@ -38,4 +38,8 @@ def read_traced(data: Any, ndim: int, features: int, **annotations: Unpack[Annot
     inputs = None if inputs is None else as_float(inputs).reshape(*sites, -1)
     if states is not None:
         states = jnp.asarray(states, jnp.int32).reshape(sites if ndim == 1 else (*sites, 2))
-    return Example(x, mask, inputs, states)
+    weights = annotations.get("weights")
+    weights = jnp.ones(count, x.dtype) if weights is None else jnp.asarray(weights, x.dtype)
+    if weights.shape != (count,):
+        raise ValueError(f"Expected one weight for each of {count} examples, not {weights.shape}.")
+    return Example(x, mask, inputs, states, weights)

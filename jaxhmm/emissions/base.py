@@ -2,64 +2,30 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float, Int, PRNGKeyArray, PyTree
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
-from ..numerics import tabulate
-from ..parameters import Parametrised, replace
-from ..rules import Rules
-from ..strategy import stored
-from .clusters import gather
+from ..core import shell
+from ..core.parameters import Parametrised
+from ..core.priors import Regulariser
+from ..kernels.expansions import Expansion, Observations, Table
+from ..kernels.sums import tabulate
+from ..kernels.trees import replace
 from .floors import variance_floor
 
-type Observations = Float[Array, "observations features"]
 type Inputs = Float[Array, "observations inputs"] | None
-type Table = Float[Array, "observations states"]
-
-
-def as_features(x: Observations) -> Float[Array, "features observations"]:
-    """Transposed once and for all, so that work on a feature runs along the observations."""
-    return stored(x.T) if x.shape[1] > 4 else x.T
-
-
-class Expansion(NamedTuple):
-    """An exponential family's log-densities as the product `coefficients @ terms`.
-
-    Attributes:
-        cancellation: For each state, the size of the terms that must cancel, over what is
-            harmless; infinite if a value is missing.
-        statistics: Turns `(terms @ weights).T` into what `Emission.statistics` would give, and says
-            for each state whether that too has escaped cancellation.
-        diagonal: The same states as Gaussians with independent features, if that is what they are.
-    """
-
-    terms: Float[Array, "terms observations"]
-    coefficients: Float[Array, "states terms"]
-    cancellation: Float[Array, " states"]
-    statistics: Callable[[Float[Array, "states terms"]], tuple[PyTree, Bool[Array, " states"]]]
-    diagonal: Any = None
-
-    @property
-    def sound(self) -> Bool[Array, " states"]:
-        """The states whose terms keep about four digits, enough for one state among many."""
-        return self.cancellation < 8
-
-    @property
-    def accurate(self) -> Bool[Array, ""]:
-        """Whether the product leaves errors near 1e-5 of a log-density."""
-        return self.sound.all() & (self.cancellation.mean() < 1)
 
 
 class Emission(Parametrised):
     """The distribution of an observation in each of K states.
 
     A family implements the four abstract methods, and then works in every model and trainer.
+    If its features are independent, `Independent` needs less.
     Its fields are arrays whose first axis is the state, apart from any named in `shared`. It is
     never shown padding or a wholly missing frame, only frames in which some features are NaN,
     and those only if it sets `handles_missing`.
@@ -69,6 +35,20 @@ class Emission(Parametrised):
     handles_missing: ClassVar[bool] = False
     # False promises that no density is zero, which spares the lattice models from looking.
     has_zeros: ClassVar[bool] = True
+    # Whether `take` is known to work, which lets the lattice models skip states out of reach.
+    selectable: ClassVar[bool] = False
+    # Whether `update` is sure to raise the objective. If not, EM checks each step.
+    closed_form: ClassVar[bool] = True
+    has_expansion: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """What a parent promised of its density does not hold for a subclass with another."""
+        super().__init_subclass__(**options)
+        own = vars(cls).keys()
+        if own & {"log_density", "feature_log_density", "statistics", "expand"}:
+            cls.has_expansion = "expand" in own
+            cls.has_zeros = vars(cls).get("has_zeros", True)
+            cls.selectable = vars(cls).get("selectable", False)
 
     @abc.abstractmethod
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
@@ -79,7 +59,7 @@ class Emission(Parametrised):
         """What `update` needs: arrays that add across examples, with the state as first axis."""
 
     @abc.abstractmethod
-    def update(self, statistics: PyTree, rules: Rules) -> Self:
+    def update(self, statistics: PyTree, regulariser: Regulariser) -> Self:
         """The M-step. A state with no weight keeps its parameters."""
 
     @abc.abstractmethod
@@ -115,8 +95,11 @@ class Emission(Parametrised):
             return f"a frame with only some features missing, which {type(self).__name__} needs"
         return None
 
-    def variance_floor(self, x: np.ndarray, fraction: float | None = None) -> np.ndarray:
-        """What `update` gets as `rules.floor` in a fit to data like `x`, one number a feature."""
+    def variance_floor(self, x: Any, fraction: float | None = None) -> Any:
+        """The `regulariser.floor` of a fit to data like `x`: one number a feature.
+
+        `x` is a NumPy array on the host. In a traced fit it is traced, and may have rows of NaN.
+        """
         return variance_floor(x, fraction)
 
     def floored(self, floor: Any) -> Self:
@@ -127,9 +110,9 @@ class Emission(Parametrised):
         """The statistics as `updated` would have expressed them, if they depend on parameters."""
         return statistics
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""] | float:
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""] | float:
         """The log-density of the parameters under the prior that `update` applies."""
-        if rules.prior.emission is not None:
+        if regulariser.prior.emission is not None:
             raise ValueError(f"{type(self).__name__} has no prior to shrink towards `emission`.")
         return 0.0
 
@@ -162,25 +145,4 @@ class Emission(Parametrised):
         **options: Any,
     ) -> Self:
         """Fit each state to the rows of `x` that `labels` gives it."""
-        start = cls.broad(x, num_states, inputs, **options)
-        rows, used = gather(labels, num_states, max(2**16 // num_states, 512))
-        picked = None if inputs is None else inputs[rows]
-        return _fit_states(
-            start, x[rows], used.astype(x.dtype), picked, Rules(start.variance_floor(x))
-        )
-
-
-@jax.jit
-def _fit_states(start: Any, x: Array, weights: Array, inputs: Array | None, rules: Rules) -> Any:
-    """Three M-steps with each state given its own rows; some families only approach the optimum."""
-
-    def improve(emission: Emission, _: None) -> tuple[Emission, None]:
-        def of_state(state: Array, x: Array, weights: Array, inputs: Array | None) -> PyTree:
-            alone = emission.take(state[None]).statistics(x, weights[:, None], inputs)
-            return jax.tree.map(lambda leaf: leaf[0], alone)
-
-        return emission.update(
-            jax.vmap(of_state)(jnp.arange(len(x)), x, weights, inputs), rules
-        ), None
-
-    return lax.scan(improve, start, length=3)[0]
+        return shell.fit_to_labels(cls.broad(x, num_states, inputs, **options), x, labels, inputs)

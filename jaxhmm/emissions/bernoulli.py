@@ -1,64 +1,33 @@
 """Bernoulli emissions: features that are 0 or 1."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, PRNGKeyArray
 
-from ..constraints import Constraint
-from ..numerics import normalise_counts
-from ..parameters import replace
-from ..rules import Rules
-from .base import Emission, Inputs, Observations, Table
+from ..constraints import Constraint, Probability
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import normalise_counts, safe_log, short_of_one
+from ..kernels.counts import finite_log, log_product, read_counts
+from ..kernels.expansions import Observations, Table
+from ..kernels.features import ByFeature, weighted_sums
+from ..kernels.trees import replace
+from .base import Inputs
 from .discrete import (
-    finite_log,
     first_invalid,
-    log_product,
     log_pseudo_likelihood,
     open_probabilities,
     pseudo_counts,
-    read_counts,
     sum_by_state,
 )
-from .independent import (
-    ByFeature,
-    as_columns,
-    check_columns,
-    column_means,
-    for_each_state,
-    weighted_sums,
-)
+from .independent import Independent, as_columns
 
 
-class Probability(Constraint):
-    """Numbers from 0 to 1, of which both ends are structural."""
-
-    def fault(self, value: np.ndarray) -> str | None:
-        outside = value[(value < 0) | (value > 1)]
-        return f"must be from 0 to 1, but holds {outside[0]:g}" if outside.size else None
-
-    def free(self, value: Array) -> Array:
-        value = jnp.where((value > 0) & (value < 1), value, 0.5)
-        return jnp.log(value) - jnp.log1p(-value)
-
-    def bind(self, free: Array, original: Array) -> Array:
-        inside = _short_of_one(jax.nn.sigmoid(jnp.maximum(free, -60)))
-        return jnp.where((original > 0) & (original < 1), inside, original)
-
-    def count(self, value: np.ndarray) -> int:
-        return int(((value > 0) & (value < 1)).sum())
-
-
-def _short_of_one(probs: Array) -> Array:
-    """Rounding to 1 would rule out a zero for good."""
-    return jnp.minimum(probs, 1 - jnp.finfo(probs.dtype).epsneg)
-
-
-class Bernoulli(Emission):
+class Bernoulli(Independent):
     """Independent features that are each 0 or 1.
 
     Args:
@@ -67,15 +36,9 @@ class Bernoulli(Emission):
 
     probs: ByFeature = eqx.field(converter=as_columns)
 
-    handles_missing: ClassVar[bool] = True
-
-    def __check_init__(self) -> None:
-        check_columns(self)
-
     @classmethod
-    def broad(cls, x: np.ndarray, num_states: int, inputs: Any) -> Self:
-        share = (column_means(x, 0.5).clip(0, 1) * len(x) + 0.5) / (len(x) + 1)
-        return cls(for_each_state(share, num_states, x))
+    def from_moments(cls, means: np.ndarray, variances: np.ndarray) -> Self:
+        return cls(means.clip(1e-4, 1 - 1e-4))
 
     @classmethod
     def from_data(
@@ -100,7 +63,11 @@ class Bernoulli(Emission):
         value = first_invalid(x, 1)
         return None if value is None else f"the value {value:g}, but Bernoulli features are 0 or 1"
 
+    def feature_log_density(self, x: Array) -> Array:
+        return safe_log(jnp.where(x == 1, self.probs, jnp.where(x == 0, 1 - self.probs, 0)))
+
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
+        """The sum over the features is one product, which cannot cancel."""
         ones, present, support = read_counts(x, 1)
         logs = [finite_log(self.probs), finite_log(1 - self.probs)]
         return (log_product(logs, [ones, present - ones]) + support.sum(0)).T
@@ -109,19 +76,17 @@ class Bernoulli(Emission):
         ones, present, _ = read_counts(x, 1)
         return jnp.stack(weighted_sums(weights, ones, present - ones), -1)
 
-    def update(self, statistics: Array, rules: Rules) -> Self:
+    def update(self, statistics: Array, regulariser: Regulariser) -> Self:
         outcomes = self._outcomes
-        counts = jnp.where(outcomes > 0, statistics, 0) + pseudo_counts(outcomes, rules)
+        counts = jnp.where(outcomes > 0, statistics, 0) + pseudo_counts(outcomes, regulariser)
         probs = normalise_counts(counts, outcomes)[..., 0]
-        return replace(self, probs=jnp.where(outcomes[..., 1] > 0, _short_of_one(probs), probs))
+        return replace(self, probs=jnp.where(outcomes[..., 1] > 0, short_of_one(probs), probs))
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""]:
-        return super().log_prior(rules) + log_pseudo_likelihood(self._outcomes, rules)
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""]:
+        return super().log_prior(regulariser) + log_pseudo_likelihood(self._outcomes, regulariser)
 
     def mean(self, inputs: Array | None = None) -> ByFeature:
         return self.probs
 
-    def sample(
-        self, key: PRNGKeyArray, states: Int[Array, " observations"], inputs: Inputs = None
-    ) -> Array:
-        return jax.random.bernoulli(key, self.probs[states]).astype(jnp.int32)
+    def draw(self, key: PRNGKeyArray) -> Array:
+        return jax.random.bernoulli(key, self.probs).astype(jnp.int32)

@@ -10,23 +10,16 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Simplex
-from ..numerics import as_float, einsum, normalise_counts, pad_axis, safe_log
-from ..parameters import replace
-from ..rules import Rules
-from ..strategy import complete
-from .base import Emission, Inputs, Observations, Table
-from .discrete import (
-    first_invalid,
-    is_count,
-    log_pseudo_likelihood,
-    open_probabilities,
-    pseudo_counts,
-)
-from .independent import weighted_sums
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import normalise_counts, safe_log
+from ..kernels.arrays import as_float
+from ..kernels.counts import count_symbols, is_count, symbol_table
+from ..kernels.expansions import Observations, Table
+from ..kernels.trees import replace
+from .base import Emission, Inputs
+from .discrete import first_invalid, log_pseudo_likelihood, open_probabilities, pseudo_counts
 
 _MOST_INFERRED = 2**20
-# Up to this many symbols, a product with indicators is quicker than indexing.
-_FEW = 32
 
 
 class Categorical(Emission):
@@ -39,6 +32,7 @@ class Categorical(Emission):
     probs: Float[Array, "states *features symbols"] = eqx.field(converter=as_float)
 
     handles_missing: ClassVar[bool] = True
+    selectable: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if self.probs.ndim not in (2, 3):
@@ -100,45 +94,18 @@ class Categorical(Emission):
             "(`num_symbols` in `from_data` sets its size, and NaN marks a missing value)"
         )
 
-    def _symbols(self, x: Observations) -> Int[Array, "features observations"]:
-        """The symbols, with M for a missing one and M + 1 for one outside the alphabet."""
-        if complete.value:
-            return x.T.astype(jnp.int32)
-        size = self.num_symbols
-        others = jnp.where(jnp.isnan(x.T), size, size + 1)
-        return jnp.where(is_count(x.T, size - 1), x.T.astype(jnp.int32), others)
-
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        def look_up(logs: Array, symbols: Array) -> Array:
-            if self.num_symbols <= _FEW:
-                # Half the cost of indexing. The least float stands in, as zero times -inf is NaN.
-                least = jnp.finfo(logs.dtype).min
-                seen = jax.nn.one_hot(symbols, logs.shape[1], dtype=logs.dtype, axis=0)
-                found = einsum("km,mn->kn", jnp.maximum(logs, least / 2), seen).T
-                return jnp.where(found < least / 4, -jnp.inf, found)
-            return logs.T.at[symbols].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-        logs = safe_log(self._by_feature).swapaxes(0, 1).astype(jnp.result_type(x, self.probs))
-        logs = pad_axis(pad_axis(logs, self.num_symbols + 1, 2), self.num_symbols + 2, 2, -jnp.inf)
-        symbols = self._symbols(x)
-        add = lambda total, column: (total + look_up(*column), None)  # noqa: E731
-        return jax.lax.scan(add, look_up(logs[0], symbols[0]), (logs[1:], symbols[1:]))[0]
+        return symbol_table(self._by_feature, x)
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Array:
-        def count(symbols: Array) -> Array:
-            if self.num_symbols > _FEW:
-                return jax.ops.segment_sum(weights, symbols, self.num_symbols).T
-            seen = jax.nn.one_hot(symbols, self.num_symbols, dtype=weights.dtype, axis=0)
-            return weighted_sums(weights, seen)[0]
+        return count_symbols(x, weights, self.num_symbols).reshape(self.probs.shape)
 
-        return jax.lax.map(count, self._symbols(x)).swapaxes(0, 1).reshape(self.probs.shape)
-
-    def update(self, statistics: Array, rules: Rules) -> Self:
-        counts = jnp.where(self.probs > 0, statistics, 0) + pseudo_counts(self.probs, rules)
+    def update(self, statistics: Array, regulariser: Regulariser) -> Self:
+        counts = jnp.where(self.probs > 0, statistics, 0) + pseudo_counts(self.probs, regulariser)
         return replace(self, probs=normalise_counts(counts, self.probs))
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""]:
-        return super().log_prior(rules) + log_pseudo_likelihood(self.probs, rules)
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""]:
+        return super().log_prior(regulariser) + log_pseudo_likelihood(self.probs, regulariser)
 
     def mean(self, inputs: Array | None = None) -> Float[Array, "states features"]:
         """The expected number of the symbol, which suits ordered symbols."""

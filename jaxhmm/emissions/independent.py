@@ -1,36 +1,35 @@
-"""What families with independent features share."""
+"""Families whose features are independent given the state."""
 
-from collections.abc import Callable
-from typing import Any
+import abc
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
 
-from ..numerics import as_float, einsum
-from ..strategy import missing
-from .base import Emission, Observations, Table
-
-type ByFeature = Float[Array, "states features"]
-# With the features first, sums over them are wide vector work.
-type Columns = Float[Array, "features observations"]
+from ..constraints import Real
+from ..core import shell
+from ..core.parameter_map import ParameterMap
+from ..core.parameters import list_parameters
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import NEGLIGIBLE
+from ..kernels.arrays import as_float, diagonal
+from ..kernels.expansions import Observations, Table, table_by_product
+from ..kernels.features import sum_features, sum_observations
+from ..kernels.newton import Derivatives, newton_step
+from ..kernels.trees import choose
+from .base import Emission, Inputs
 
 
 def as_columns(values: Any) -> Array:
     """Parameters `(K, D)`, which for one feature may be given as `(K,)`."""
     values = as_float(values)
     return values[:, None] if values.ndim == 1 else values
-
-
-def check_columns(family: Emission) -> None:
-    """Raise unless the family's parameters all have one shape `(K, D)`."""
-    shapes = {name: getattr(family, name).shape for name in family.constraints()}
-    if len(set(shapes.values())) > 1 or any(len(shape) != 2 for shape in shapes.values()):
-        raise ValueError(
-            f"{type(family).__name__}: expected parameters of one shape (K, D), or (K,) for one "
-            f"feature, but got {shapes}."
-        )
 
 
 def column_means(x: np.ndarray, default: float) -> Float[np.ndarray, " features"]:
@@ -44,41 +43,99 @@ def for_each_state(values: np.ndarray, num_states: int, x: np.ndarray) -> np.nda
     return np.repeat(np.asarray(values, x.dtype)[None], num_states, 0)
 
 
-def weighted_sums(weights: Table, *columns: Columns) -> list[ByFeature]:
-    """Each state's weighted sums of several arrays of one shape, by one product."""
-    return jnp.hsplit(einsum("kn,dn->kd", weights.T, jnp.vstack(columns)), len(columns))
+class Independent(Emission):
+    """A family with one distribution for each state and feature. All its fields are `(K, D)`.
 
+    Declare `constraints` and write the three abstract methods. Missing values are then handled, and
+    EM takes Newton steps. For a closed-form M-step, override both `statistics` and `update`.
+    """
 
-def combine(
-    coefficients: list[ByFeature], columns: list[Columns]
-) -> Float[Array, "states observations"]:
-    """The sum of each of `coefficients` times its `columns`, by one product."""
-    return einsum("kd,dn->kn", jnp.hstack(coefficients), jnp.vstack(columns))
+    handles_missing: ClassVar[bool] = True
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.selectable = True
+        cls.closed_form = cls.update is not Independent.update
 
-def _columns(x: Observations, parameters: tuple[ByFeature, ...]) -> tuple[Array, ...]:
-    present = ~missing(x)
-    return present.T, jnp.where(present, x, 1).T, *(values.T[..., None] for values in parameters)
+    def __check_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if not field.metadata.get("static"):
+                object.__setattr__(self, field.name, as_columns(getattr(self, field.name)))
+        shapes = {name: value.shape for name, _, value in list_parameters(self)}
+        if len(set(shapes.values())) > 1 or any(len(shape) != 2 for shape in shapes.values()):
+            raise ValueError(
+                f"{type(self).__name__}: expected parameters of one shape (K, D), or (K,) for one "
+                f"feature, but got {shapes}."
+            )
 
+    @abc.abstractmethod
+    def feature_log_density(self, x: Array) -> Array:
+        """The log-density of each value, elementwise: the fields broadcast against `x`."""
 
-def sum_features(function: Callable[..., Array], x: Observations, *parameters: ByFeature) -> Table:
-    """Add up, over the features present, `function` of a column `(N,)` and parameters `(K, 1)`."""
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray) -> Array:
+        """One value for each entry of the fields."""
 
-    def add(total: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
-        return total + jnp.where(column[0], function(*column[1:]), 0), None
+    @classmethod
+    @abc.abstractmethod
+    def from_moments(cls, means: np.ndarray, variances: np.ndarray) -> Self:
+        """States with roughly these means and variances, `(K, D)`: where a fit starts."""
 
-    start = jnp.zeros((len(parameters[0]), len(x)), jnp.result_type(x, *parameters))
-    return lax.scan(add, start, _columns(x, parameters))[0].T
+    @classmethod
+    def broad(cls, x: np.ndarray, num_states: int, inputs: Any) -> Self:
+        moments = shell.state_moments(x, np.zeros(len(x), int), 1, np.random.default_rng(0))
+        return cls.from_moments(*(np.repeat(part, num_states, 0) for part in moments))
 
+    @classmethod
+    def from_data(
+        cls,
+        x: np.ndarray,
+        labels: np.ndarray,
+        num_states: int,
+        inputs: Any,
+        rng: np.random.Generator,
+    ) -> Self:
+        return cls.from_moments(*shell.state_moments(x, labels, num_states, rng))
 
-def sum_observations(
-    function: Callable[..., tuple], x: Observations, weights: Table, *parameters: ByFeature
-) -> tuple[ByFeature, ...]:
-    """The weighted sums, where a feature is present, of 1 and of each of `function`'s results."""
+    def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
+        exact = functools.partial(sum_features, lambda x, own: own.feature_log_density(x), x, self)
+        return table_by_product(self.expand(x) if self.has_expansion else None, exact)
 
-    def of_feature(column: tuple[Array, ...]) -> list[Array]:
-        terms = 1, *function(*column[1:])
-        counted = column[0] & (weights.T != 0)
-        return [jnp.where(counted, weights.T * term, 0).sum(1) for term in terms]
+    def sample(
+        self, key: PRNGKeyArray, states: Int[Array, " observations"], inputs: Inputs = None
+    ) -> Array:
+        return self.take(states).draw(key)
 
-    return tuple(map(jnp.transpose, lax.map(of_feature, _columns(x, parameters))))
+    def _moved(self, steps: Sequence[Array], parameters: ParameterMap) -> Self:
+        """The family with each unfrozen parameter's coordinates changed by one of `steps`."""
+        pairs = zip(parameters.coordinates(self).items(), steps, strict=True)
+        return parameters.bind(self, {name: free + step for (name, free), step in pairs})
+
+    def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Any:
+        """The derivatives of each feature's log-density in the parameters' coordinates."""
+        here = jnp.zeros(len(list_parameters(self)), jnp.result_type(x, weights))
+
+        def of_feature(x: Array, own: Self) -> tuple[Array, Array, Array]:
+            logs = lambda steps: own._moved(steps, ParameterMap()).feature_log_density(x)  # noqa: E731
+            first = jnp.moveaxis(jax.jacfwd(logs)(here), 2, 0)
+            second = jnp.moveaxis(jax.jacfwd(jax.jacfwd(logs))(here), (2, 3), (0, 1))
+            return first, -second, first[:, None] * first[None]
+
+        return Derivatives(*sum_observations(of_feature, x, weights, self))
+
+    def update(self, statistics: Any, regulariser: Regulariser) -> Self:
+        """One Newton step for each state and feature."""
+        everything, parameters = ParameterMap(), list_parameters(self)
+        movable = everything.movable(self)
+        movable = [movable[name] & (not regulariser.is_frozen(name)) for name, _, _ in parameters]
+        movable = jnp.stack(movable, -1) & (statistics.count[..., None] > NEGLIGIBLE)
+        has_units = np.array([[[isinstance(constraint, Real) for _, constraint, _ in parameters]]])
+        scatter = diagonal(statistics.scatter())
+        step = newton_step(
+            statistics.gradient, statistics.usable_curvature(), scatter, movable, has_units
+        )
+        moved = self._moved(jnp.unstack(step, axis=-1), everything).floored(regulariser.floor)
+        return choose(movable.any(-1), moved, self)
+
+    def rebase(self, statistics: Any, updated: Self) -> Any:
+        return statistics if self.closed_form else statistics.after_step()

@@ -12,12 +12,15 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from ..constraints import Constraint, Simplex
-from ..numerics import as_float, finite_shift, normalise_counts, safe_divide, safe_log, weighted_log
-from ..parameters import replace
-from ..rules import Rules
-from .base import Emission, Inputs, Observations, Table
-from .clusters import gather, kmeans, standardise
-from .gaussian import CovarianceType, Gaussian, as_gaussian
+from ..core import shell
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import finite_shift, normalise_counts, safe_divide, safe_log, weighted_log
+from ..kernels.arrays import as_float
+from ..kernels.expansions import Observations, Table
+from ..kernels.trees import replace
+from .base import Emission, Inputs
+from .covariances import CovarianceType
+from .gaussian import Gaussian, as_gaussian
 
 
 class _Mixed(Emission):
@@ -26,11 +29,13 @@ class _Mixed(Emission):
     weights: eqx.AbstractVar[Float[Array, "states components"]]
     components: eqx.AbstractVar[Emission]
 
+    selectable: ClassVar[bool] = True
+
     @abc.abstractmethod
     def _rebuild(self, weights: Array, components: Any) -> Self: ...
 
     @abc.abstractmethod
-    def _component_rules(self, rules: Rules) -> Rules: ...
+    def _component_regulariser(self, regulariser: Regulariser) -> Regulariser: ...
 
     @property
     def num_features(self) -> int:
@@ -39,7 +44,7 @@ class _Mixed(Emission):
     def fault(self, x: np.ndarray, inputs: np.ndarray | None) -> str | None:
         return self.components.fault(x, inputs)
 
-    def variance_floor(self, x: np.ndarray, fraction: float | None = None) -> np.ndarray:
+    def variance_floor(self, x: Any, fraction: float | None = None) -> Any:
         return self.components.variance_floor(x, fraction)
 
     def _shares(self, x: Observations, inputs: Inputs) -> tuple[list[Table], Table]:
@@ -62,13 +67,15 @@ class _Mixed(Emission):
     def _by_state(self, flat: PyTree) -> PyTree:
         return jax.tree.map(lambda leaf: leaf.reshape(*self.weights.shape, *leaf.shape[1:]), flat)
 
-    def _pseudo_counts(self, rules: Rules) -> Array:
-        return jnp.where(self.weights > 0, rules.prior.counts, 0)
+    def _pseudo_counts(self, regulariser: Regulariser) -> Array:
+        return jnp.where(self.weights > 0, regulariser.prior.counts, 0)
 
-    def update(self, statistics: PyTree, rules: Rules) -> Self:
+    def update(self, statistics: PyTree, regulariser: Regulariser) -> Self:
         counts, inner = statistics[0], _by_component(statistics[1])
-        weights = normalise_counts(counts + self._pseudo_counts(rules), self.weights)
-        return self._rebuild(weights, self.components.update(inner, self._component_rules(rules)))
+        weights = normalise_counts(counts + self._pseudo_counts(regulariser), self.weights)
+        return self._rebuild(
+            weights, self.components.update(inner, self._component_regulariser(regulariser))
+        )
 
     def floored(self, floor: Any) -> Self:
         return self._rebuild(self.weights, self.components.floored(floor))
@@ -77,9 +84,9 @@ class _Mixed(Emission):
         inner = self.components.rebase(_by_component(statistics[1]), updated.components)
         return statistics[0], self._by_state(inner)
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""]:
-        own = weighted_log(self._pseudo_counts(rules), safe_log(self.weights)).sum()
-        return own + self.components.log_prior(self._component_rules(rules))
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""]:
+        own = weighted_log(self._pseudo_counts(regulariser), safe_log(self.weights)).sum()
+        return own + self.components.log_prior(self._component_regulariser(regulariser))
 
     def mean(self, inputs: Array | None = None) -> Float[Array, "states features"]:
         means = self.components.mean(inputs).reshape(*self.weights.shape, -1)
@@ -101,8 +108,8 @@ def _by_component(statistics: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), statistics)
 
 
-def _reference_components(rules: Rules) -> Any:
-    reference = rules.prior.emission
+def _reference_components(regulariser: Regulariser) -> Any:
+    reference = regulariser.prior.emission
     return reference.components if isinstance(reference, _Mixed) else reference
 
 
@@ -133,8 +140,8 @@ class Mixture(_Mixed):
     def _rebuild(self, weights: Array, components: Any) -> Self:
         return replace(self, weights=weights, components=components)
 
-    def _component_rules(self, rules: Rules) -> Rules:
-        return rules.part("components", emission=_reference_components(rules))
+    def _component_regulariser(self, regulariser: Regulariser) -> Regulariser:
+        return regulariser.part("components", emission=_reference_components(regulariser))
 
     def take(self, states: Int[Array, " chosen"]) -> Self:
         components = self.components.take(self._component_states(states))
@@ -152,17 +159,8 @@ class Mixture(_Mixed):
         component: type[Emission] = Gaussian,
         **options: Any,
     ) -> Self:
-        if num_components < 1:
-            raise ValueError(f"`num_components` must be at least 1, not {num_components}.")
-        rows, used = gather(labels, num_states, max(2**13 // num_states, 64 * num_components))
-        points = standardise(x)
-        centres = kmeans(points[rows], used, num_components, rng)[0]
-        gaps = [((points - own[labels]) ** 2).sum(1) for own in centres.swapaxes(0, 1)]
-        labels = labels * num_components + np.argmin(gaps, 0)
-        size = num_states * num_components
-        counts = 1 + np.bincount(labels, minlength=size).reshape(num_states, -1)
-        components = component.from_data(x, labels, size, inputs, rng, **options)
-        return cls((counts / counts.sum(1, keepdims=True)).astype(x.dtype), components)
+        weights, labels = shell.start_mixture(x, labels, num_states, num_components, rng)
+        return cls(weights, component.from_data(x, labels, weights.size, inputs, rng, **options))
 
 
 class GaussianMixture(_Mixed):
@@ -173,13 +171,13 @@ class GaussianMixture(_Mixed):
         means: `(K, C, D)`.
         covariances: `(K, C, D)` for "diag", `(K, C)` for "spherical", `(K, C, D, D)` for "full",
             and `(K, D, D)` for "tied", where the components of a state share one matrix.
-        covariance_type: Which of those is meant.
+        covariance_type: Which of those is meant; or "low-rank", with `(K, C, D, 1 + R)`.
     """
 
     weights: Float[Array, "states components"]
     means: Float[Array, "states components features"]
     covariances: Array
-    covariance_type: str = eqx.field(static=True)
+    covariance_type: CovarianceType = eqx.field(static=True)
 
     has_zeros: ClassVar[bool] = False
 
@@ -218,8 +216,11 @@ class GaussianMixture(_Mixed):
         covariances = components.covariances.reshape(self.covariances.shape)
         return replace(self, weights=weights, means=means, covariances=covariances)
 
-    def _component_rules(self, rules: Rules) -> Rules:
-        return replace(rules, prior=replace(rules.prior, emission=_reference_components(rules)))
+    def _component_regulariser(self, regulariser: Regulariser) -> Regulariser:
+        return replace(
+            regulariser,
+            prior=replace(regulariser.prior, emission=_reference_components(regulariser)),
+        )
 
     @classmethod
     def from_data(

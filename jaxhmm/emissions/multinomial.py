@@ -10,23 +10,24 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Simplex
-from ..numerics import as_float, normalise_counts, safe_divide
-from ..parameters import replace
-from ..rules import Rules
-from ..strategy import missing, none_missing, shortcut
-from .base import Emission, Inputs, Observations, Table
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import normalise_counts
+from ..kernels.arrays import as_float
+from ..kernels.counts import (
+    count_categories,
+    multinomial_table,
+)
+from ..kernels.expansions import Observations, Table
+from ..kernels.features import ByFeature
+from ..kernels.trees import replace
+from .base import Emission, Inputs
 from .discrete import (
     count_fault,
-    finite_log,
-    log_product,
     log_pseudo_likelihood,
     open_probabilities,
     pseudo_counts,
-    read_counts,
     sum_by_state,
 )
-from .independent import ByFeature, combine, sum_features, weighted_sums
-from .special import deviance, stirling_of_count
 
 
 class Multinomial(Emission):
@@ -42,6 +43,7 @@ class Multinomial(Emission):
     trials: int | None = eqx.field(static=True, default=None)
 
     handles_missing: ClassVar[bool] = True
+    selectable: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if self.probs.ndim != 2:
@@ -68,7 +70,7 @@ class Multinomial(Emission):
         totals = totals[totals >= 0]
         if trials is None and len(totals) and totals.min() == totals.max():
             trials = int(totals[0])
-        probs = open_probabilities(sum_by_state(x, labels, num_states), rng)
+        probs = open_probabilities(sum_by_state(np.fmax(x, 0), labels, num_states), rng)
         return cls(probs.astype(x.dtype), trials)
 
     def constraints(self) -> dict[str, Constraint | None]:
@@ -78,53 +80,22 @@ class Multinomial(Emission):
         partial = np.nansum(x[np.isnan(x).any(1)], 1)
         if len(partial) and self.trials is None:
             return "a frame with missing counts, whose total Multinomial needs as `trials`"
-        if len(partial) and partial.max() > self.trials:
+        if len(partial) and partial.max() > (self.trials or 0):
             return f"a frame with missing counts whose others exceed the {self.trials} trials"
         return count_fault(x)
 
-    def _rest(self, x: Observations, counts: Array) -> tuple[Array, Array]:
-        """The missing categories as one: its count `(N,)` and its probabilities `(K, N)`."""
-        gaps = missing(x.T)
-        rest = (jnp.nan if self.trials is None else self.trials) - counts.sum(0)
-        share = combine([self.probs], [gaps.astype(x.dtype)])
-        return jnp.where(gaps.any(0), rest, 0), share
-
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        counts, _, support = read_counts(x)
-        known = counts.sum(0)
-
-        def by_product(probs: Array) -> Array:
-            own = (counts * jnp.log(jnp.maximum(counts, 1) / jnp.maximum(known, 1))).sum(0)
-            return log_product([finite_log(probs)], [counts]) - (own + stirling_of_count(known))
-
-        def by_difference() -> Array:
-            # Independent Poisson counts, conditioned on their total.
-            rest, share = self._rest(x, counts)
-            total = known + rest
-            table = -sum_features(lambda x, p: deviance(x, total * p), x, self.probs).T
-            table += stirling_of_count(rest) - stirling_of_count(total)
-            return jnp.where(rest < 0, -jnp.inf, table - deviance(rest, total * share))
-
-        small = (known.max() <= max(16 * x.shape[1], 256)) & none_missing(x)
-        table = shortcut(small, by_product, by_difference, self.probs)
-        return (table + (stirling_of_count(counts) + support).sum(0)).T
+        return multinomial_table(self.probs, self.trials, x)
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> ByFeature:
-        counts = read_counts(x).values
-        (seen,) = weighted_sums(weights, counts)
+        return count_categories(self.probs, self.trials, x, weights)
 
-        def with_unseen() -> ByFeature:
-            ratios = safe_divide(*self._rest(x, counts)).T
-            return seen + self.probs * weighted_sums(weights * ratios, missing(x.T))[0]
-
-        return shortcut(none_missing(x), lambda: seen, with_unseen)
-
-    def update(self, statistics: ByFeature, rules: Rules) -> Self:
-        counts = jnp.where(self.probs > 0, statistics, 0) + pseudo_counts(self.probs, rules)
+    def update(self, statistics: ByFeature, regulariser: Regulariser) -> Self:
+        counts = jnp.where(self.probs > 0, statistics, 0) + pseudo_counts(self.probs, regulariser)
         return replace(self, probs=normalise_counts(counts, self.probs))
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""]:
-        return super().log_prior(rules) + log_pseudo_likelihood(self.probs, rules)
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""]:
+        return super().log_prior(regulariser) + log_pseudo_likelihood(self.probs, regulariser)
 
     def _total(self) -> int:
         if self.trials is None:

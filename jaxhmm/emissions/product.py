@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from ..example import Example
-from ..parameters import replace
-from ..rules import Rules
-from .base import Emission, Inputs, Observations, Table
+from ..core.example import Example
+from ..core.priors import Regulariser
+from ..kernels.expansions import Observations, Table
+from ..kernels.trees import array_module, replace
+from .base import Emission, Inputs
 from .gaussian import Gaussian
 from .mixture import GaussianMixture
 
@@ -30,6 +31,8 @@ class Product(Emission):
     """
 
     parts: tuple[Emission, ...] = eqx.field(converter=tuple)
+
+    selectable: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         sizes = [part.num_states if isinstance(part, Emission) else part for part in self.parts]
@@ -76,8 +79,8 @@ class Product(Emission):
             clean, observed = Example(x[:, columns]).cleaned()
             yield part, clean.x, observed[:, None]
 
-    def _rules(self, rules: Rules) -> Iterator[Rules]:
-        reference = rules.prior.emission
+    def _regulariser(self, regulariser: Regulariser) -> Iterator[Regulariser]:
+        reference = regulariser.prior.emission
         if reference is not None and not (
             isinstance(reference, Product) and len(reference.parts) == len(self.parts)
         ):
@@ -86,8 +89,8 @@ class Product(Emission):
             )
         for index, (_, columns) in enumerate(self._columns()):
             own = None if reference is None else _if_gaussian(reference.parts[index])
-            inside = rules.part("parts").part(str(index), emission=own)
-            yield replace(inside, floor=jnp.asarray(rules.floor)[columns])
+            inside = regulariser.part("parts").part(str(index), emission=own)
+            yield replace(inside, floor=jnp.asarray(regulariser.floor)[columns])
 
     def fault(self, x: np.ndarray, inputs: Any) -> str | None:
         for part, columns in self._columns():
@@ -96,8 +99,9 @@ class Product(Emission):
                 return fault
         return None
 
-    def variance_floor(self, x: np.ndarray, fraction: float | None = None) -> np.ndarray:
-        return np.concatenate([p.variance_floor(x[:, own], fraction) for p, own in self._columns()])
+    def variance_floor(self, x: Any, fraction: float | None = None) -> Any:
+        floors = [part.variance_floor(x[:, own], fraction) for part, own in self._columns()]
+        return array_module(floors).concatenate(floors)
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
         first, *others = (
@@ -112,8 +116,8 @@ class Product(Emission):
             for part, own, observed in self._views(x)
         )
 
-    def update(self, statistics: tuple, rules: Rules) -> Self:
-        each = zip(self.parts, statistics, self._rules(rules), strict=True)
+    def update(self, statistics: tuple, regulariser: Regulariser) -> Self:
+        each = zip(self.parts, statistics, self._regulariser(regulariser), strict=True)
         return replace(self, parts=tuple(part.update(*own) for part, *own in each))
 
     def floored(self, floor: Any) -> Self:
@@ -123,8 +127,11 @@ class Product(Emission):
         each = zip(self.parts, statistics, updated.parts, strict=True)
         return tuple(part.rebase(*own) for part, *own in each)
 
-    def log_prior(self, rules: Rules) -> Float[Array, ""] | float:
-        return sum(p.log_prior(own) for p, own in zip(self.parts, self._rules(rules), strict=True))
+    def log_prior(self, regulariser: Regulariser) -> Float[Array, ""] | float:
+        return sum(
+            p.log_prior(own)
+            for p, own in zip(self.parts, self._regulariser(regulariser), strict=True)
+        )
 
     def mean(self, inputs: Array | None = None) -> Float[Array, "states features"]:
         return jnp.concatenate([part.mean(inputs) for part in self.parts], 1)

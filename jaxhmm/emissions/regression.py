@@ -5,20 +5,23 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.scipy.linalg import block_diag
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Real
-from ..linalg import solve_normal
-from ..numerics import NEGLIGIBLE, as_float, einsum, safe_divide
-from ..parameters import replace
-from ..rules import Rules
-from .base import Emission, Inputs, Observations, Table
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import NEGLIGIBLE, einsum, safe_divide
+from ..kernels.arrays import as_diagonal, as_float
+from ..kernels.expansions import Observations, Table
+from ..kernels.gaussians import FullGaussians, Moments, map_states
+from ..kernels.linalg import solve_normal
+from ..kernels.trees import replace
+from .base import Emission, Inputs
+from .covariances import CovarianceType
 from .floors import variance_floor
-from .gaussian import CovarianceType, Gaussian, as_gaussian
+from .gaussian import Gaussian, as_gaussian
 from .independent import column_means, for_each_state
-from .moments import Correlated, Moments
 
 _NO_INPUTS = "no `inputs`, which Regression needs; for autoregression, see jaxhmm.lagged"
 
@@ -40,9 +43,10 @@ class Regression(Emission):
     covariances: Array
     # Not in the density: EM sums the inputs about these, their last means, so none cancel.
     origins: Float[Array, "states inputs"]
-    covariance_type: str = eqx.field(static=True)
+    covariance_type: CovarianceType = eqx.field(static=True)
 
     handles_missing: ClassVar[bool] = True
+    selectable: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -69,15 +73,15 @@ class Regression(Emission):
         x: np.ndarray,
         num_states: int,
         inputs: np.ndarray | None,
-        covariance_type: CovarianceType = "diag",
+        **covariance: Any,
     ) -> Self:
         if inputs is None:
             raise ValueError(f"The data has {_NO_INPUTS}.")
-        noise = Gaussian.broad(x, num_states, None, covariance_type)
+        noise = Gaussian.broad(x, num_states, None, **covariance)
         slopes = np.zeros((*noise.means.shape, inputs.shape[1]), x.dtype)
         origins = as_float(for_each_state(column_means(inputs, 0), num_states, x))
         return replace(
-            cls(slopes, noise.means, noise.covariances, covariance_type), origins=origins
+            cls(slopes, noise.means, noise.covariances, noise.covariance_type), origins=origins
         )
 
     @property
@@ -100,7 +104,7 @@ class Regression(Emission):
         given, expected = inputs.shape[-1], self.coefficients.shape[-1]
         return None if given == expected else f"{given} inputs, but the model has {expected}"
 
-    def variance_floor(self, x: np.ndarray, fraction: float | None = None) -> np.ndarray:
+    def variance_floor(self, x: Any, fraction: float | None = None) -> Any:
         """By default next to none: the noise may be far narrower than the spacing of the data."""
         return variance_floor(x, 1e-12 if fraction is None else fraction)
 
@@ -113,53 +117,55 @@ class Regression(Emission):
         return x - einsum("nu,du->nd", self._checked(inputs), self.coefficients[state])
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        def of_state(state: Array) -> Array:
+        def of_state(_: Array, state: Array) -> Array:
             noise = self._noise.take(state[None])
             return noise.log_density(self._residuals(state, x, inputs))[:, 0]
 
-        return lax.map(of_state, jnp.arange(self.num_states)).T
+        return map_states(of_state, self.intercepts, jnp.arange(self.num_states)).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Moments:
         """Joint moments of residuals and inputs; a missing feature enters by its expectation."""
-        spreads = self._noise._by_state()[1]
+        spreads = self._noise.by_state[1]
         identity = jnp.eye(self.origins.shape[1], dtype=spreads.dtype)
 
-        def of_state(own: tuple[Array, Array]) -> Moments:
-            state, weights = own
+        def of_state(intercepts: Array, state: Array, weights: Array) -> Moments:
             spread = spreads[state] if self._noise.correlated else jnp.diag(spreads[state])
-            origin = jnp.concatenate([self.intercepts[state], self.origins[state]])
+            origin = jnp.concatenate([intercepts, self.origins[state]])
             joint = jnp.concatenate([self._residuals(state, x, inputs), self._checked(inputs)], 1)
-            both = Correlated(origin[None], block_diag(spread, identity)[None])
-            return Moments(*(part[0] for part in both.statistics(joint, weights[:, None])))
+            both = FullGaussians(origin[None], block_diag(spread, identity)[None])
+            return Moments(*(part[0] for part in both.exact_moments(joint, weights[:, None])))
 
-        return lax.map(of_state, (jnp.arange(self.num_states), weights.T))
+        return map_states(of_state, self.intercepts, jnp.arange(self.num_states), weights.T)
 
-    def update(self, statistics: Moments, rules: Rules) -> Self:
+    def update(self, statistics: Moments, regulariser: Regulariser) -> Self:
         """Least squares on the residuals, so that each step also corrects the last's rounding."""
         size, count, moves = self.num_features, statistics.count, statistics.count > NEGLIGIBLE
         shift = jnp.where(moves, safe_divide(statistics.first, count), 0)
-        if rules.is_frozen("intercepts"):
+        if regulariser.is_frozen("intercepts"):
             shift = jnp.concatenate([jnp.zeros_like(self.intercepts), -self.origins], 1)
         second, origins = statistics.about(shift).second, self.origins + shift[:, size:]
         # Each sum is known to within rounding of the larger of its values at the two origins.
         sizes = jnp.diagonal(jnp.maximum(second, statistics.second), axis1=1, axis2=2)
         change = solve_normal(second[:, size:, size:], second[:, :size, size:], sizes[:, size:])
-        change = jnp.where(moves[..., None] & (not rules.is_frozen("coefficients")), change, 0)
+        change = jnp.where(
+            moves[..., None] & (not regulariser.is_frozen("coefficients")), change, 0
+        )
 
-        identity = jnp.eye(size, dtype=change.dtype)
         scatter = _less(statistics.about(shift), change).second[:, :size, :size]
         # What a step explains is subtracted, and its rounding must not pass for a perfect fit.
         explained = sizes[:, :size] - jnp.diagonal(scatter, axis1=1, axis2=2)
-        scatter += 8 * jnp.finfo(scatter.dtype).eps * jnp.abs(explained)[..., None] * identity
+        scatter += 8 * jnp.finfo(scatter.dtype).eps * as_diagonal(jnp.abs(explained))
         if not self._noise.correlated:
             scatter, count = jnp.diagonal(scatter, axis1=1, axis2=2), count.repeat(size, 1)
-        noise = self._noise.update(Moments(count, jnp.zeros_like(self.intercepts), scatter), rules)
+        noise = self._noise.update(
+            Moments(count, jnp.zeros_like(self.intercepts), scatter), regulariser
+        )
         return replace(
             self,
             coefficients=self.coefficients + change,
             intercepts=self.intercepts + (shift[:, :size] - einsum("kdu,ku->kd", change, origins)),
             covariances=noise.covariances,
-            origins=self.origins if rules.is_frozen("coefficients") else origins,
+            origins=self.origins if regulariser.is_frozen("coefficients") else origins,
         )
 
     def floored(self, floor: Any) -> Self:

@@ -1,7 +1,5 @@
 """Student's t emissions: Gaussians with heavy tails."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -12,15 +10,17 @@ from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..constraints import Constraint, Positive
-from ..numerics import NEGLIGIBLE, as_float, is_concrete, safe_divide
-from ..parameters import replace
-from ..rules import Rules
-from ..strategy import missing, none_missing, shortcut
-from .base import Emission, Inputs, Observations, Table
-from .gaussian import CovarianceType, Gaussian, as_gaussian
-from .independent import combine
-from .moments import Moments
-from .special import deviance, find_root, gamma_height, slope
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import NEGLIGIBLE, safe_divide
+from ..kernels.arrays import as_float
+from ..kernels.expansions import Observations, Table
+from ..kernels.features import combine
+from ..kernels.gaussians import Moments, gaps_of, with_distances
+from ..kernels.special import deviance, find_root, gamma_height, slope
+from ..kernels.trees import array_module, replace
+from .base import Emission, Inputs
+from .covariances import CovarianceType
+from .gaussian import Gaussian, as_gaussian
 
 _DOF_RANGE = 0.5, 1e4
 
@@ -40,9 +40,10 @@ class StudentT(Emission):
     means: Float[Array, "states features"]
     squared_scales: Array
     dof: Float[Array, " states"]
-    covariance_type: str = eqx.field(static=True)
+    covariance_type: CovarianceType = eqx.field(static=True)
 
     handles_missing: ClassVar[bool] = True
+    selectable: ClassVar[bool] = True
     has_zeros: ClassVar[bool] = False
 
     def __init__(
@@ -53,7 +54,7 @@ class StudentT(Emission):
         self.covariance_type, size = covariance_type, gaussian.num_states
         if np.shape(dof) not in ((), (size,)):
             raise ValueError(f"StudentT: expected `dof` of shape ({size},), not {np.shape(dof)}.")
-        self.dof = as_float((np if is_concrete(dof) else jnp).full(size, dof, self.means.dtype))
+        self.dof = as_float(array_module(dof).full(size, dof, self.means.dtype))
 
     @classmethod
     def broad(
@@ -61,15 +62,15 @@ class StudentT(Emission):
         x: np.ndarray,
         num_states: int,
         inputs: Any,
-        covariance_type: CovarianceType = "diag",
         dof: float = 5.0,
+        **covariance: Any,
     ) -> Self:
         # A few outliers would otherwise set the scale.
         sample = x[:: len(x) // 4096 | 1]
         sample = np.where(np.isnan(sample).all(0), 0, sample)
         bounds = np.nanquantile(sample, [0.02, 0.98], 0).astype(x.dtype)
-        gaussian = Gaussian.broad(sample.clip(*bounds), num_states, None, covariance_type)
-        return cls(gaussian.means, gaussian.covariances, dof, covariance_type)
+        gaussian = Gaussian.broad(sample.clip(*bounds), num_states, None, **covariance)
+        return cls(gaussian.means, gaussian.covariances, dof, gaussian.covariance_type)
 
     def _gaussian(self, means: Array) -> Gaussian:
         return as_gaussian(means, self.squared_scales, self.covariance_type)
@@ -78,59 +79,53 @@ class StudentT(Emission):
         means, scales = self._gaussian(self.means).constraints().values()
         return {"means": means, "squared_scales": scales, "dof": Positive()}
 
-    def _distances(self, x: Observations) -> tuple[Array, Array]:
-        """Squared Mahalanobis distances, and the Gaussian's log-density at its mean, `(K, N)`."""
-        centred = self._gaussian(jnp.zeros_like(self.means))
-        peaks = shortcut(
-            none_missing(x),
-            lambda: jnp.repeat(centred.log_density(jnp.zeros_like(x[:1])).T, len(x), 1),
-            lambda: centred.log_density(_gaps(x)).T,
-        )
-        distances = 2 * (peaks - self._gaussian(self.means).log_density(x).T)
-        return jnp.where(distances < 0, 0, distances), peaks
-
-    def _of_shapes(
-        self, function: Callable[[Array], Array], x: Observations
-    ) -> tuple[Array, Array]:
-        """The gamma variable's posterior shapes `(K, N)`, and a costly `function` of them.
-
-        They depend only on how many features are present, so there are few different ones.
-        """
-        sizes, possible = (~missing(x.T)).sum(0), np.arange(x.shape[1] + 1, dtype=x.dtype)
-        values = function((self.dof[:, None] + possible) / 2)
-        picked = combine([values], [(possible[:, None] == sizes).astype(x.dtype)])
-        return (self.dof[:, None] + sizes) / 2, picked
+    def _shapes(self) -> Float[Array, "states features+1"]:
+        """The gamma variable's posterior shape, for each number of features that are present."""
+        return (
+            self.dof[:, None] + np.arange(self.num_features + 1, dtype=self.dof.dtype)[None]
+        ) / 2
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        def normaliser(shapes: Array) -> Array:
-            heights = gamma_height(shapes)
-            return deviance(shapes, shapes[:, :1]) + heights[:, :1] - heights
+        shapes, heights = self._shapes(), gamma_height(self._shapes())
+        constants = deviance(shapes, shapes[:, :1]) + heights[:, :1] - heights
 
-        (distances, peaks), (shapes, constants) = self._distances(x), self._of_shapes(normaliser, x)
-        return (peaks + constants - shapes * jnp.log1p(distances / self.dof[:, None])).T
+        def density(distances: Array, peaks: Array, sizes: Array) -> Array:
+            stretch = jnp.log1p(distances * (1 / self.dof[:, None]))
+            return peaks + constants[:, sizes] - shapes[:, sizes] * stretch
+
+        return with_distances(self._gaussian(self.means).by_state, x, density).T
+
+    def precisions(self, x: Observations) -> Float[Array, "states observations"]:
+        """The gamma variable's posterior mean: how much each observation counts in each state."""
+
+        def expected(distances: Array, peaks: Array, sizes: Array) -> Array:
+            return 2 * self._shapes()[:, sizes] / (self.dof[:, None] + distances)
+
+        found = with_distances(self._gaussian(self.means).by_state, x, expected)
+        return jnp.maximum(found, jnp.finfo(found.dtype).tiny)
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
         """Moments weighted by the gamma variable, the rest of the scatter, and its deviance."""
-        shapes, slopes = self._of_shapes(functools.partial(slope, gamma_height), x)
-        precisions = 2 * shapes / (self.dof[:, None] + self._distances(x)[0])
-        precisions = jnp.maximum(precisions, jnp.finfo(precisions.dtype).tiny)
+        precisions, sizes = self.precisions(x), (~jnp.isnan(x.T)).sum(0)
+        chosen = jax.nn.one_hot(sizes, x.shape[1] + 1, dtype=x.dtype, axis=0)
+        slopes = combine([slope(gamma_height, self._shapes())], [chosen])
         spread = deviance(jnp.ones((), precisions.dtype), precisions) + slopes
         # The uncertainty about a missing feature counts in full, whatever the row's precision.
         centred, scaled = self._gaussian(jnp.zeros_like(self.means)), weights.T * precisions
         return (
             self._gaussian(self.means).statistics(x, scaled.T),
-            centred.statistics(_gaps(x), (weights.T - scaled).T),
+            centred.statistics(gaps_of(x), (weights.T - scaled).T),
             weights.T.sum(1),
             (weights.T * spread).sum(1),
         )
 
-    def update(self, statistics: tuple, rules: Rules) -> Self:
+    def update(self, statistics: tuple, regulariser: Regulariser) -> Self:
         weighted, rest, count, spread = statistics
-        moves = (weighted.count > NEGLIGIBLE) & (not rules.is_frozen("means"))
+        moves = (weighted.count > NEGLIGIBLE) & (not regulariser.is_frozen("means"))
         shift = jnp.where(moves, safe_divide(weighted.first, weighted.count), 0)
         scatter = weighted.about(shift).second + rest.second
         moments = Moments(weighted.count + rest.count, jnp.zeros_like(shift), scatter)
-        gaussian = self._gaussian(self.means + shift).update(moments, rules)
+        gaussian = self._gaussian(self.means + shift).update(moments, regulariser)
         spread = safe_divide(spread, count)
         dof = find_root(lambda dof: slope(gamma_height, dof / 2) - spread, *_DOF_RANGE, spread)
         dof = jnp.where(count > NEGLIGIBLE, dof, self.dof)
@@ -158,8 +153,3 @@ class StudentT(Emission):
     def take(self, states: Int[Array, " chosen"]) -> Self:
         gaussian, dof = self._gaussian(self.means).take(states), jnp.asarray(self.dof)[states]
         return replace(self, means=gaussian.means, squared_scales=gaussian.covariances, dof=dof)
-
-
-def _gaps(x: Observations) -> Observations:
-    """Zeros, missing wherever `x` is."""
-    return jnp.where(missing(x), jnp.nan, jnp.zeros_like(x))

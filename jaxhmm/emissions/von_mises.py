@@ -8,34 +8,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from ..constraints import Constraint, Positive, Real
-from ..numerics import NEGLIGIBLE, safe_divide
-from ..parameters import replace
-from ..rules import Rules
-from ..strategy import missing, shortcut
-from .base import Emission, Inputs, Observations, Table
-from .independent import (
-    ByFeature,
-    Columns,
-    as_columns,
-    check_columns,
-    column_means,
-    combine,
-    for_each_state,
-    sum_features,
-    sum_observations,
-    weighted_sums,
+from ..core import shell
+from ..core.priors import Regulariser
+from ..kernels.arithmetic import NEGLIGIBLE, safe_divide
+from ..kernels.expansions import (
+    Expansion,
+    Observations,
+    Table,
+    cancels_unless,
+    from_pieces,
+    statistics_by_product,
 )
-from .special import find_root, slope
+from ..kernels.features import ByFeature, sum_observations
+from ..kernels.special import find_root, slope
+from ..kernels.trees import replace
+from .base import Inputs
+from .independent import Independent, as_columns, column_means, for_each_state
 
 _LEAST_CONCENTRATION = 1e-6
 # Beyond this concentration, products with sines and cosines cancel too much for float32.
 _SHARP = 128
 
 
-class VonMises(Emission):
+class VonMises(Independent):
     """Independent angles in radians. The floor applies to 1 / concentration.
 
     Args:
@@ -46,17 +44,24 @@ class VonMises(Emission):
     means: ByFeature = eqx.field(converter=as_columns)
     concentrations: ByFeature = eqx.field(converter=as_columns)
 
-    handles_missing: ClassVar[bool] = True
     has_zeros: ClassVar[bool] = False
 
-    def __check_init__(self) -> None:
-        check_columns(self)
+    @classmethod
+    def from_moments(cls, means: np.ndarray, variances: np.ndarray) -> Self:
+        return cls(means, 1 / variances)
 
     @classmethod
     def broad(cls, x: np.ndarray, num_states: int, inputs: Any) -> Self:
         direction = np.arctan2(column_means(np.sin(x), 0), column_means(np.cos(x), 1))
         means = for_each_state(direction, num_states, x)
-        return cls(means, np.ones_like(means))
+        return cls.from_moments(means, np.ones_like(means))
+
+    @classmethod
+    def from_data(
+        cls, x: np.ndarray, labels: np.ndarray, num_states: int, inputs: Any, rng: Any
+    ) -> Self:
+        """By likelihood, as plain moments ignore that angles wrap."""
+        return shell.fit_to_labels(cls.broad(x, num_states, inputs), x, labels, inputs)
 
     def constraints(self) -> dict[str, Constraint | None]:
         means = Real(lambda: lax.rsqrt(1 + self.concentrations))
@@ -67,44 +72,48 @@ class VonMises(Emission):
             return None
         return f"the angle {beyond[0]:g}, but VonMises takes radians from -2π to 2π"
 
-    def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        heights = _height(self.concentrations)
+    def feature_log_density(self, x: Array) -> Array:
+        return (
+            _height(self.concentrations)
+            - 2 * self.concentrations * jnp.sin((x - self.means) / 2) ** 2
+        )
 
-        def by_product(sizes: Array) -> Array:
-            parts = [heights - sizes, sizes * jnp.sin(self.means), sizes * jnp.cos(self.means)]
-            return combine(parts, _terms(x))
+    def expand(self, x: Observations) -> Expansion:
+        """In the terms 1, sin x and cos x."""
+        gaps, sizes = jnp.isnan(x.T), self.concentrations
+        angles = jnp.where(gaps, 0, x.T)
+        terms = [
+            jnp.where(gaps, 0, v) for v in (jnp.ones_like(angles), jnp.sin(angles), jnp.cos(angles))
+        ]
+        parts = [_height(sizes) - sizes, sizes * jnp.sin(self.means), sizes * jnp.cos(self.means)]
 
-        def of_feature(x: Array, mean: Array, concentration: Array, height: Array) -> Array:
-            return height - 2 * concentration * jnp.sin((x - mean) / 2) ** 2
-
-        def by_difference() -> Array:
-            return sum_features(of_feature, x, self.means, self.concentrations, heights).T
-
-        broad = self.concentrations <= _SHARP
-        return shortcut(broad, by_product, by_difference, self.concentrations).T
-
-    def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
-        """Sums of 1, and of the sine and of one minus the cosine of the turn from the mean."""
-
-        def by_product() -> tuple:
-            count, sines, cosines = weighted_sums(weights, *_terms(x))
+        def statistics(count: Array, sines: Array, cosines: Array) -> tuple:
             # Rounding must not pass for a state with no spread.
             spread = count - cosines + 8 * jnp.finfo(count.dtype).eps * count
             return _turned((count, sines, spread), self.means)
 
+        return Expansion(
+            jnp.vstack(terms),
+            jnp.hstack(parts),
+            cancels_unless(sizes <= _SHARP),
+            from_pieces(statistics, 3),
+        )
+
+    def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> tuple:
+        """Sums of 1, and of the sine and of one minus the cosine of the turn from the mean."""
+
         def of_feature(x: Array, mean: Array) -> tuple[Array, Array]:
             return jnp.sin(x - mean), 2 * jnp.sin((x - mean) / 2) ** 2
 
-        def by_difference() -> tuple:
-            return sum_observations(of_feature, x, weights, self.means)
+        return statistics_by_product(
+            self.expand(x), weights, lambda _: sum_observations(of_feature, x, weights, self.means)
+        )
 
-        return shortcut(self.concentrations <= _SHARP, by_product, by_difference)
-
-    def update(self, statistics: tuple, rules: Rules) -> Self:
+    def update(self, statistics: tuple, regulariser: Regulariser) -> Self:
         count, *sums = statistics
         sine, spread = (safe_divide(total, count) for total in sums)
         means = _wrap(self.means + jnp.arctan2(sine, 1 - spread))
-        if not rules.is_frozen("means"):
+        if not regulariser.is_frozen("means"):
             # One minus the length of the mean vector, without subtracting from one.
             rounding = 4 * jnp.finfo(spread.dtype).eps * spread
             length = jnp.hypot(sine, 1 - spread)
@@ -112,7 +121,7 @@ class VonMises(Emission):
         concentrations = find_root(
             lambda value: slope(_height, value) - spread,
             _LEAST_CONCENTRATION,
-            1 / rules.floor,
+            1 / regulariser.floor[None],
             spread,
         )
         moves = (count > NEGLIGIBLE) & (self.concentrations > 0)
@@ -123,7 +132,7 @@ class VonMises(Emission):
         )
 
     def floored(self, floor: Any) -> Self:
-        return replace(self, concentrations=jnp.minimum(self.concentrations, 1 / floor))
+        return replace(self, concentrations=jnp.minimum(self.concentrations, 1 / floor[None]))
 
     def rebase(self, statistics: tuple, updated: Self) -> tuple:
         return _turned(statistics, updated.means - self.means)
@@ -132,11 +141,9 @@ class VonMises(Emission):
         """The mean directions. Averaging them over states ignores that angles wrap."""
         return self.means
 
-    def sample(
-        self, key: PRNGKeyArray, states: Int[Array, " observations"], inputs: Inputs = None
-    ) -> Array:
+    def draw(self, key: PRNGKeyArray) -> Array:
         """Rejection from a uniform or a normal turn; as |sin(t / 2)| >= |t| / π, it bounds."""
-        concentrations = self.concentrations[states]
+        concentrations = self.concentrations
         shape, dtype, flat = concentrations.shape, concentrations.dtype, concentrations < 0.5
 
         def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -148,16 +155,9 @@ class VonMises(Emission):
             rejected = (level > chance) | (jnp.abs(turn) > math.pi)
             return key, jnp.where(state[2], turn, state[1]), state[2] & rejected
 
-        start = key, jnp.zeros(shape, dtype), jnp.ones(shape, bool)
+        start = key, jnp.zeros_like(concentrations), jnp.ones_like(flat)
         turns = lax.while_loop(lambda state: state[2].any(), attempt, start)[1]
-        return _wrap(self.means[states] + turns)
-
-
-def _terms(x: Observations) -> list[Columns]:
-    """One, the sine and the cosine; all zero where x is missing."""
-    angles = jnp.where(missing(x), 0, x).T
-    terms = jnp.ones_like(angles), jnp.sin(angles), jnp.cos(angles)
-    return [jnp.where(missing(x.T), 0, term) for term in terms]
+        return _wrap(self.means + turns)
 
 
 def _turned(statistics: tuple, turn: Array) -> tuple:

@@ -10,8 +10,7 @@ from numpy.lib.npyio import NpzFile
 from ..images.reading import PathLike
 from .atomic import atomic_file
 from .manifest import Unsupported, describe, rebuild
-
-FORMAT_VERSION = 1
+from .migrations import FORMAT_VERSION, migrate
 
 
 def save(path: PathLike, thing: eqx.Module) -> None:
@@ -47,7 +46,7 @@ def load(path: PathLike) -> Any:
             f"{FORMAT_VERSION}. Upgrade jaxhmm."
         )
     try:
-        thing = rebuild(manifest["content"], arrays)
+        thing = rebuild(migrate(manifest["content"], manifest["version"], arrays), arrays)
         if not isinstance(thing, eqx.Module):
             raise ValueError("it holds no model")
     except Unsupported as error:

@@ -8,8 +8,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from ..numerics import float_type
-from ..parameters import Parametrised
+from ..core.parameters import Parametrised
+from ..kernels.arrays import float_type
 from .registry import KINDS, name_of
 
 _ARRAY_TYPES = {"jax": jax.Array, "numpy": np.ndarray, "scalar": np.generic}

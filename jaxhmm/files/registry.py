@@ -2,10 +2,11 @@
 
 import equinox as eqx
 
-from ..chain.driven import InputChain
 from ..chain.duration import DurationChain
+from ..chain.inputs import InputChain
 from ..chain.markov import MarkovChain
 from ..chain.varying import VaryingChain
+from ..core.priors import Prior
 from ..emissions.bernoulli import Bernoulli
 from ..emissions.categorical import Categorical
 from ..emissions.gamma import Gamma
@@ -23,16 +24,16 @@ from ..models.embedded import EmbeddedHMM
 from ..models.extended import ExtendedLatticeHMM
 from ..models.hmm import HMM
 from ..models.separable import SeparableLatticeHMM
-from ..rules import Prior
+from ..tasks.recognition.adaptation import Adaptation
 from ..tasks.recognition.calibration import Calibration
 from ..tasks.recognition.classifier import Classifier
 from ..tasks.recognition.front_end import FrontEnd
-from ..tasks.recognition.learning import Learning
 from ..tasks.recognition.templates import Template
 from ..tasks.search.elastic import ElasticDetector
 from ..tasks.search.strips import StripDetector
 
 # The names are spelt out because they are in users' files: renaming a class must not touch them.
+# New ones start with "jaxhmm.", as a user's class may already have the bare name.
 KINDS: dict[str, type[eqx.Module]] = {
     "Bernoulli": Bernoulli,
     "Calibration": Calibration,
@@ -50,7 +51,6 @@ KINDS: dict[str, type[eqx.Module]] = {
     "Gradients": Gradients,
     "HMM": HMM,
     "InputChain": InputChain,
-    "Learning": Learning,
     "MarkovChain": MarkovChain,
     "Mixture": Mixture,
     "Multinomial": Multinomial,
@@ -65,6 +65,7 @@ KINDS: dict[str, type[eqx.Module]] = {
     "Template": Template,
     "VaryingChain": VaryingChain,
     "VonMises": VonMises,
+    "jaxhmm.Adaptation": Adaptation,
 }
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from ..numerics import einsum
+from ..kernels.arithmetic import einsum
 
 
 class Features(eqx.Module):

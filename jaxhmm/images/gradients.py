@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..numerics import einsum
+from ..kernels.arithmetic import einsum
 from .features import Features, _with_channels, positive_pair
 
 _DIRECTIONS = 8

@@ -12,14 +12,16 @@ from jaxtyping import Float, PRNGKeyArray
 
 from ..chain.base import Chain
 from ..chain.markov import MarkovChain
+from ..core import shell
+from ..core.example import Example
+from ..core.model import Expectation, Model
+from ..core.stacks import stack
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
-from ..example import Example, as_rows, restrict
-from ..numerics import einsum, is_concrete
-from ..protocol import Expectation, Model
-from ..stacking import stack
-from .reach import Reach
-from .starts import Start, check_count, segment
+from ..kernels.arithmetic import einsum
+from ..kernels.arrays import as_rows, restrict
+from ..kernels.reach import Reach
+from ..kernels.trees import array_module
 
 
 class EmbeddedHMM(Model):
@@ -82,22 +84,9 @@ class EmbeddedHMM(Model):
         super-state, as in `(5, (3, 6, 6, 6, 3))`, which also settles `super_axis`; otherwise that
         defaults to 0. The other arguments are as in `HMM.from_data`.
         """
-        axis, counts = _read_counts(num_states, super_axis)
-        start = Start(data, 2, key, options)
-        outer = start.left_to_right(len(counts), axis, end, skips)
-        chains = {count: start.left_to_right(count, 1 - axis, end, skips) for count in set(counts)}
-        least = outer.shortest_path(), max(chain.shortest_path() for chain in chains.values())
-        start.dataset.check_sizes(least[:: 1 - 2 * axis])
-
-        def uniform(sites: tuple[int, ...]) -> np.ndarray:
-            supers = segment(sites[axis], len(counts))[:, None]
-            inners = segment(sites[1 - axis], np.array(counts)[supers])
-            return _orient_states(np.stack(np.broadcast_arrays(supers, inners), -1), axis)
-
-        supers, inners = start.label(uniform).T[:: 1 - 2 * axis]
-        labels = _numbering(counts, axis)[supers, inners]
-        emitter = start.emission(emission, labels, sum(counts))
-        return start.checked(cls(outer, [chains[count] for count in counts], emitter, axis))
+        return shell.start_embedded(
+            cls, data, num_states, super_axis, emission, end, skips, key, options
+        )
 
     @property
     def state_shape(self) -> tuple[int, ...]:
@@ -108,7 +97,7 @@ class EmbeddedHMM(Model):
         return (self.outer.shortest_path(), inner)[:: 1 - 2 * self.super_axis]
 
     def emission_states(self, states: Array) -> Array:
-        numbers = jnp.asarray(_numbering(self.counts, self.super_axis))
+        numbers = jnp.asarray(cell_numbers(self.counts, self.super_axis))
         return numbers[states[..., self.super_axis], states[..., 1 - self.super_axis]]
 
     def _by_lines(self, example: Example) -> Example:
@@ -116,8 +105,8 @@ class EmbeddedHMM(Model):
         if self.super_axis == 0:
             return example
         x, mask, inputs = jax.tree.map(lambda values: values.swapaxes(0, 1), example[:3])
-        states = None if example.states is None else _orient_states(example.states, 1)
-        return Example(x, mask, inputs, states)
+        states = None if example.states is None else orient_states(example.states, 1)
+        return example._replace(x=x, mask=mask, inputs=inputs, states=states)
 
     def _reach(self, example: Example) -> Reach:
         """Lines come in whole vectors, as the inner chains read them."""
@@ -128,7 +117,7 @@ class EmbeddedHMM(Model):
         reach, (clean, observed) = self._reach(example), example.cleaned()
         parts = Example(clean.x, inputs=clean.inputs, states=clean.states), observed
         clean, observed = jax.tree.map(lambda part: reach.by_group(part).swapaxes(1, 2), parts)
-        numbers = np.maximum(_numbering(self.counts, self.super_axis), 0)
+        numbers = np.maximum(cell_numbers(self.counts, self.super_axis), 0)
         return numbers.reshape(len(observed), -1), clean, observed
 
     def _inner_pass(self, method: str, example: Example) -> Any:
@@ -188,7 +177,7 @@ class EmbeddedHMM(Model):
         numbers, lines, observed = self._grouped(example)
         weights = weights.reshape(*numbers.shape, *observed.shape[1:])
         emitted = lax.map(lambda group: count(*group), (numbers, lines, observed, weights))
-        cells = np.argsort(_numbering(self.counts, self.super_axis), None)[-sum(self.counts) :]
+        cells = np.argsort(cell_numbers(self.counts, self.super_axis), None)[-sum(self.counts) :]
         emitted = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[cells], emitted)
         statistics = {"outer": outer.statistics, "inner": moves, "emission": emitted}
         return Expectation(outer.log_likelihood, statistics)
@@ -199,7 +188,7 @@ class EmbeddedHMM(Model):
         score, supers = self.outer.viterbi(*self._outer_evidence(line_scores, example))
         inners = self._on_all_lines(paths, example, -1)[jnp.arange(len(supers)), supers]
         states = jnp.stack(jnp.broadcast_arrays(supers[:, None], inners), -1)
-        return score, _orient_states(
+        return score, orient_states(
             jnp.where((states < 0).any(-1, keepdims=True), -1, states), self.super_axis
         )
 
@@ -212,17 +201,17 @@ class EmbeddedHMM(Model):
         supers = self.outer.sample_posterior(keys[0], jnp.tile(endings, (lines, 1)))
         chains = jax.tree.map(lambda leaf: leaf[supers], self.inner)
         inners = jax.vmap(lambda chain, key: chain.sample(key, length))(chains, keys[1:])
-        return _orient_states(
+        return orient_states(
             jnp.stack(jnp.broadcast_arrays(supers[:, None], inners), -1), self.super_axis
         )
 
 
-def _orient_states(states: Any, super_axis: int) -> Any:
+def orient_states(states: Any, super_axis: int) -> Any:
     """Between (super, inner) pairs by line, and (vertical, horizontal) pairs by row."""
     return states.swapaxes(0, 1)[..., ::-1] if super_axis else states
 
 
-def _numbering(counts: tuple[int, ...], super_axis: int) -> np.ndarray:
+def cell_numbers(counts: tuple[int, ...], super_axis: int) -> np.ndarray:
     """The emission state of each (super, inner) pair, or -1 where there is none."""
     exists = np.arange(max(counts)) < np.array(counts)[:, None]
     order = "F" if super_axis else "C"
@@ -236,7 +225,7 @@ def _enlarge(chain: MarkovChain, size: int, with_final: bool) -> MarkovChain:
     extra = size - chain.num_states
     if extra == 0 and with_final == (chain.final is not None):
         return chain
-    xp: Any = np if is_concrete(chain) else jnp
+    xp = array_module(chain)
     unreachable = np.diag(np.arange(size) >= chain.num_states)
     final = xp.ones_like(chain.initial) if chain.final is None else chain.final
     return MarkovChain(
@@ -244,27 +233,3 @@ def _enlarge(chain: MarkovChain, size: int, with_final: bool) -> MarkovChain:
         xp.pad(chain.transition, (0, extra)) + unreachable,
         xp.pad(final, (0, extra)) if with_final else None,
     )
-
-
-def _read_counts(num_states: Any, super_axis: int | None) -> tuple[int, tuple[int, ...]]:
-    """The axis of the super-states, and each one's number of inner states."""
-    expected = "a pair such as (5, 6), (5, (3, 6, 6, 6, 3)) or ((3, 6, 3), 3)"
-    pair = num_states if isinstance(num_states, tuple | list) else (num_states, num_states)
-    if len(pair) != 2 or super_axis not in (None, 0, 1):
-        raise ValueError(
-            f"Expected `num_states` to be {expected} and `super_axis` 0 or 1, but got "
-            f"{num_states} and {super_axis}."
-        )
-    axis = int(np.ndim(pair[0]) > 0) if super_axis is None else super_axis
-    supers, inner = (
-        check_count(pair[axis], f"{expected}, with a number on the super axis"),
-        pair[1 - axis],
-    )
-    counts = tuple(
-        check_count(count, expected) for count in (inner if np.ndim(inner) else [inner] * supers)
-    )
-    if len(counts) != supers:
-        raise ValueError(
-            f"`num_states` has {supers} super-states, but inner counts for {len(counts)}."
-        )
-    return axis, counts

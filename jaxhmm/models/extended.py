@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
-from ..example import Example, restrict
-from .coupling import Coupling
+from ..core.example import Example
+from ..kernels.arrays import restrict
+from ..kernels.coupling import Coupling
 from .lattice import Lattice
 from .separable import SeparableLatticeHMM
 

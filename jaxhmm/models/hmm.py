@@ -11,15 +11,16 @@ from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from ..chain import online
 from ..chain.base import Chain
-from ..data.single import with_columns
+from ..core import shell
+from ..core.example import Example
+from ..core.model import Expectation, Model
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
-from ..example import Example, restrict
-from ..numerics import einsum, pad_axis, split_rows, sum_over_pieces
-from ..parameters import replace
-from ..protocol import Expectation, Model
-from ..strategy import on_cpu
-from .starts import Start, check_count, segment
+from ..kernels.arithmetic import einsum
+from ..kernels.arrays import pad_axis, restrict, split_rows
+from ..kernels.device import on_cpu
+from ..kernels.sums import sum_over_pieces
+from ..kernels.trees import is_concrete, replace
 
 # The elements of working arrays that an emission may have before its table is made in pieces.
 _WORKING_SPACE = 2**21
@@ -86,16 +87,9 @@ class HMM(Model):
             **options: `lengths`, `mask`, `inputs`, `states` and `weights` as in `fit`, and the
                 family's own, such as `covariance_type` or `num_components`.
         """
-        count = check_count(num_states, "a positive integer")
-        if topology == "dense":
-            return Start(data, 1, key, options, count).search(cls, emission, count, candidates)
-        if topology != "left-to-right":
-            raise ValueError(f'`topology` must be "dense" or "left-to-right", not {topology!r}.')
-        start = Start(data, 1, key, options)
-        labels = start.label(lambda sites: segment(sites[0], count))
-        chain = start.left_to_right(count, 0, end, skips)
-        start.dataset.check_sizes((chain.shortest_path(),))
-        return start.checked(cls(chain, start.emission(emission, labels, count)))
+        return shell.start_hmm(
+            cls, data, num_states, emission, topology, end, skips, candidates, key, options
+        )
 
     @property
     def state_shape(self) -> tuple[int, ...]:
@@ -104,7 +98,7 @@ class HMM(Model):
     def shortest_example(self) -> tuple[int, ...]:
         return (self.chain.shortest_path(),)
 
-    def evidence(self, example: Example) -> tuple[Float[Array, "steps states"], Any, Any]:
+    def chain_arguments(self, example: Example) -> tuple[Float[Array, "steps states"], Any, Any]:
         """What the chain's methods take: the log-emissions, the length and the inputs."""
         clean, observed = example.cleaned()
         if len(clean.x) <= max(_piece(len(clean.x)), _WORKING_SPACE // self._state_size()):
@@ -119,16 +113,16 @@ class HMM(Model):
         return table, example.extent(0), clean.inputs
 
     def log_likelihood(self, example: Example) -> Float[Array, ""]:
-        return self.chain.log_likelihood(*self.evidence(example))
+        return self.chain.log_likelihood(*self.chain_arguments(example))
 
     def marginals(self, example: Example) -> tuple[Float[Array, ""], Array]:
-        return self.chain.smooth(*self.evidence(example))[:2]
+        return self.chain.smooth(*self.chain_arguments(example))[:2]
 
     def best_path(self, example: Example) -> tuple[Float[Array, ""], Array]:
-        return self.chain.viterbi(*self.evidence(example))
+        return self.chain.viterbi(*self.chain_arguments(example))
 
     def e_step(self, example: Example, warm: None = None) -> Expectation:
-        score, marginals, moves = self.chain.smooth(*self.evidence(example))
+        score, marginals, moves = self.chain.smooth(*self.chain_arguments(example))
         clean, observed = example.cleaned()
 
         emitted = sum_over_pieces(
@@ -144,7 +138,8 @@ class HMM(Model):
 
     def reorder(self, order: Int[ArrayLike, " states"]) -> Self:
         """The same model with new state k being old state `order[k]`."""
-        if sorted(np.asarray(order).tolist()) != list(range(self.chain.num_states)):
+        states = list(range(self.chain.num_states))
+        if is_concrete(order) and sorted(np.asarray(order).tolist()) != states:
             raise ValueError(
                 f"`order` must list each of the {self.chain.num_states} states once, not {order}."
             )
@@ -156,26 +151,29 @@ class HMM(Model):
         self, x: ArrayLike, mask: Any = None, *, inputs: Any = None, states: Any = None
     ) -> Float[Array, "steps states"]:
         """The state probabilities given only the observations so far."""
-        return self._call("_causal", self._example(x, mask, inputs, states, causal=True)).probs
+        return shell.call_method(
+            self, "_causal", Example(x, mask, inputs, states), causal=True
+        ).probs
 
     def predictive_scores(
         self, x: ArrayLike, mask: Any = None, *, inputs: Any = None, states: Any = None
     ) -> Float[Array, " steps"]:
         """log p(x[t] | x[:t]) at each step. With a free end they add up to the score."""
-        return self._call("_causal", self._example(x, mask, inputs, states, causal=True)).increments
+        return shell.call_method(
+            self, "_causal", Example(x, mask, inputs, states), causal=True
+        ).increments
 
     def fixed_lag(
         self, x: ArrayLike, lag: int, mask: Any = None, *, inputs: Any = None
     ) -> Float[Array, "steps states"]:
         """The state probabilities at each step t given the observations up to t + `lag`."""
-        example = self._example(x, mask, inputs, None, causal=True)
-        return _fixed_lag(self, example, lag)
+        return shell.call_method(self, "_fixed_lag", Example(x, mask, inputs), causal=True, lag=lag)
 
     def pairwise(
         self, x: ArrayLike, mask: Any = None, *, inputs: Any = None, states: Any = None
     ) -> Float[Array, "steps-1 states states"]:
         """The probability of state i at step t and j at t + 1, given all the observations."""
-        return self._call("_pairwise", self._example(x, mask, inputs, states))
+        return shell.call_method(self, "_pairwise", Example(x, mask, inputs, states))
 
     def sample_posterior(
         self,
@@ -187,7 +185,7 @@ class HMM(Model):
         states: Any = None,
     ) -> Int[Array, " steps"]:
         """A path drawn from the posterior; `vmap` over keys gives many."""
-        return self._call("_sample_posterior", self._example(x, mask, inputs, states), key)
+        return shell.call_method(self, "_sample_posterior", Example(x, mask, inputs, states), key)
 
     def forecast(
         self, x: ArrayLike, steps: int, mask: Any = None, *, inputs: Any = None
@@ -200,33 +198,31 @@ class HMM(Model):
             raise ValueError(f"`steps` must be at least 1, not {steps}.")
         past = future = None
         if inputs is not None:
-            inputs = with_columns("inputs", inputs, 1, (np.shape(x)[0] + steps,))
+            inputs = shell.with_columns("inputs", inputs, 1, (np.shape(x)[0] + steps,))
             past, future = inputs[:-steps], inputs[-steps:]
-        return _forecast(self, self._example(x, mask, past, None, causal=True), future, steps)
+        return shell.call_method(
+            self, "_forecast", Example(x, mask, past), future, causal=True, steps=steps
+        )
 
     def _causal(self, example: Example) -> Any:
-        return self.chain.filter(*self.evidence(example))
+        return self.chain.filter(*self.chain_arguments(example))
 
     def _pairwise(self, example: Example) -> Array:
-        return self.chain.pairwise(*self.evidence(example))
+        return self.chain.pairwise(*self.chain_arguments(example))
 
     def _sample_posterior(self, example: Example, key: PRNGKeyArray) -> Array:
-        return self.chain.sample_posterior(key, *self.evidence(example))
+        return self.chain.sample_posterior(key, *self.chain_arguments(example))
 
+    def _fixed_lag(self, example: Example, lag: int) -> Array:
+        return online.fixed_lag(self.chain, lag, *self.chain_arguments(example))
 
-@jax.jit(static_argnums=2)
-def _fixed_lag(model: HMM, example: Example, lag: int) -> Array:
-    return online.fixed_lag(model.chain, lag, *model.evidence(example))
-
-
-@jax.jit(static_argnums=3)
-def _forecast(model: HMM, example: Example, future: Any, steps: int) -> Forecast:
-    """A forecast is the filter, run on over steps at which nothing is observed."""
-    table, length, inputs = model.evidence(example)
-    end = len(table) if length is None else length
-    table = pad_axis(table, len(table) + steps)
-    if future is not None:
-        inputs = lax.dynamic_update_slice_in_dim(pad_axis(inputs, len(table)), future, end, 0)
-    probs = lax.dynamic_slice_in_dim(model.chain.filter(table, None, inputs).probs, end, steps)
-    means = jax.vmap(model.emission.mean, axis_size=steps)(future)
-    return Forecast(probs, einsum("tk,tkd->td", probs, means))
+    def _forecast(self, example: Example, future: Any, steps: int) -> Forecast:
+        """A forecast is the filter, run on over steps at which nothing is observed."""
+        table, length, inputs = self.chain_arguments(example)
+        end = len(table) if length is None else length
+        table = pad_axis(table, len(table) + steps)
+        if future is not None:
+            inputs = lax.dynamic_update_slice_in_dim(pad_axis(inputs, len(table)), future, end, 0)
+        probs = lax.dynamic_slice_in_dim(self.chain.filter(table, None, inputs).probs, end, steps)
+        means = jax.vmap(self.emission.mean, axis_size=steps)(future)
+        return Forecast(probs, einsum("tk,tkd->td", probs, means))

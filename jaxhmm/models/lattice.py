@@ -7,7 +7,6 @@ Nankaku and Tokuda, eq. 14-17).
 """
 
 import abc
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -20,15 +19,16 @@ from jax import Array, lax
 from jaxtyping import Float, PRNGKeyArray
 
 from ..chain.base import Chain, Posterior
+from ..core import shell
+from ..core.example import Example
+from ..core.model import Expectation, Model
+from ..core.parameters import modules
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
-from ..example import Example
-from ..numerics import einsum, finite_shift, own_copy, sum_rows, weighted_log
-from ..parameters import is_built_in
-from ..protocol import Expectation, Model
-from .coupling import Coupling, table_coupling
-from .reach import Reach
-from .starts import Start, check_count, segment
+from ..kernels.arithmetic import einsum, finite_shift, weighted_log
+from ..kernels.coupling import Coupling, table_coupling
+from ..kernels.reach import Reach
+from ..kernels.sums import own_copy, sum_rows
 
 
 class MeanField(NamedTuple):
@@ -94,27 +94,7 @@ class Lattice(Model):
         `num_states` is (vertical, horizontal). The other arguments are as in `HMM.from_data`;
         `options` may also hold the model's own settings, such as `sweeps`.
         """
-        pair = num_states if isinstance(num_states, tuple | list) else (num_states, num_states)
-        if len(pair) != 2:
-            raise ValueError(
-                f"`num_states` must be a pair (vertical, horizontal), not {num_states}."
-            )
-        rows, columns = (check_count(count, "a pair of positive integers") for count in pair)
-        names = {field.name for field in dataclasses.fields(cls) if field.kw_only} & set(options)
-        settings = {name: options.pop(name) for name in names}
-        start = Start(data, 2, key, options)
-        chains = [
-            start.left_to_right(n, axis, end, skips) for axis, n in enumerate((rows, columns))
-        ]
-        start.dataset.check_sizes(tuple(chain.shortest_path() for chain in chains))
-
-        def uniform(sites: tuple[int, ...]) -> np.ndarray:
-            return np.stack(np.meshgrid(*map(segment, sites, (rows, columns)), indexing="ij"), -1)
-
-        labels = start.label(uniform) @ [columns, 1]
-        return start.checked(
-            cls(chains[0], chains[1], start.emission(emission, labels, rows * columns), **settings)
-        )
+        return shell.start_lattice(cls, data, num_states, emission, end, skips, key, options)
 
     @property
     def state_shape(self) -> tuple[int, int]:
@@ -136,9 +116,9 @@ class Lattice(Model):
 
     def table_coupling(self, example: Example) -> Coupling:
         """The coupling of a chain on every line, through the table of log-densities."""
-        # A user's family need not be able to `take` some of its states.
-        lines, may_group = len(example.x), is_built_in(self.emission)
-        reach = Reach.of(self.vertical, lines) if may_group else Reach.whole(self.vertical, lines)
+        families = [part for part in modules(self.emission) if isinstance(part, Emission)]
+        cut = Reach.of if all(family.selectable for family in families) else Reach.whole
+        reach = cut(self.vertical, len(example.x))
         return table_coupling(self.emission, example, reach)
 
     def first_guess(self, example: Example) -> Array:

@@ -9,9 +9,10 @@ from jax import Array
 from jaxtyping import Float
 
 from ..chain import online
-from ..example import Example
-from ..numerics import is_concrete
-from ..parameters import Parametrised, replace
+from ..core import shell
+from ..core.example import Example
+from ..core.parameters import Parametrised
+from ..kernels.trees import array_module, replace
 from .hmm import HMM
 
 
@@ -41,9 +42,11 @@ class OnlineFilter(Parametrised):
             raise ValueError(
                 f"The filter was made with num_inputs={expected}, but got `inputs` {inputs}."
             )
-        xp: Any = np if is_concrete((x, inputs)) else jnp
+        xp = array_module((x, inputs))
         x, inputs = (None if v is None else xp.asarray(v).reshape(1, -1) for v in (x, inputs))
-        return _update(self, self.model._example(x, None, inputs, None, causal=True))
+        return _update(
+            self, shell.checked_example(self.model, Example(x, None, inputs), causal=True)
+        )
 
     @property
     def probs(self) -> Float[Array, " states"]:
@@ -67,7 +70,7 @@ _look_back = jax.jit(online.look_back)
 @jax.jit
 def _update(state: Any, example: Example) -> Any:
     example = jax.tree.map(lambda values: values.astype(state.total.dtype), example)
-    table, _, inputs = state.model.evidence(example)
+    table, _, inputs = state.model.chain_arguments(example)
     row = None if inputs is None else inputs[0]
     window, increment = online.advance(state.model.chain, state.window, table[0], row)
     previous, lost = state.total

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
-from ..emissions.base import Emission
-from ..example import Example, as_rows, restrict
-from ..strategy import shortcut
-from .coupling import Coupling, shared_by_lines
+from ..core.example import Example
+from ..kernels.arrays import as_rows, restrict
+from ..kernels.coupling import Coupling, shared_by_lines
+from ..kernels.pooling import centred_coupling, use_factored
 from .lattice import Lattice
-from .pooling import centred_coupling, factored_coupling
 
 
 class SeparableLatticeHMM(Lattice):
@@ -34,13 +33,13 @@ class SeparableLatticeHMM(Lattice):
     subscripts: ClassVar[tuple[str, str]] = ("ih", "jw")
 
     def footprint(self, sites: tuple[int, ...]) -> int:
-        if type(self.emission).expand is Emission.expand:
+        if not self.emission.has_expansion:
             return super().footprint(sites)
         return math.prod(sites) * self._state_size() // 2
 
     def coupled(self, example: Example, use: Callable[[Coupling], Any]) -> Any:
         clean, observed = example.cleaned()
-        expansion = self.emission.expand(as_rows(clean.x))
+        expansion = self.emission.expand(as_rows(clean.x)) if self.emission.has_expansion else None
 
         def exact() -> Coupling:
             if expansion is not None and expansion.diagonal is not None:
@@ -49,11 +48,7 @@ class SeparableLatticeHMM(Lattice):
 
         if expansion is None:
             return use(exact())
-        return shortcut(
-            expansion.accurate,
-            lambda: use(factored_coupling(expansion, observed, self.state_shape, exact)),
-            lambda: use(exact()),
-        )
+        return use_factored(expansion, observed, self.state_shape, exact, use)
 
     def along(self, axis: int, method: str, evidence: Array, example: Example) -> Any:
         evidence = evidence.T

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 lazy from matplotlib.axes import Axes
 
+from ..core.model import Model
 from ..images.reading import as_pixels
-from ..protocol import Model
 from ..tasks.search import Detection, roc_curve
 from .axes import axes_or_new, checked, whole_ticks
 

@@ -1,1 +1,1 @@
-"""Trainers. They know the model protocol, and no particular model."""
+"""Pure steps of training, which JAX can trace. They know no particular model."""

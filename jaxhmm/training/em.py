@@ -1,185 +1,176 @@
-"""Training by expectation-maximisation: one model, restarts, or one model for each data set."""
+"""One iteration of expectation-maximisation, as pure functions of a state and a batch."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any, Unpack
+import operator
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
+from jax import Array, lax
+from jaxtyping import PyTree
 
-from ..data.batching import Chunk, fitting, plan_alike, plan_chunks
-from ..data.dataset import Annotations, Dataset
-from ..data.workers import Workers
-from ..progress import progress_bar
-from ..protocol import Model, read_for
-from ..rules import Prior
-from ..stacking import member, stack
-from .driver import Batches, train
-from .setup import Frozen, make_rules, promote
-from .steps import Scheme
+from ..core.example import Example
+from ..core.model import Model
+from ..core.parameters import map_parameters, modules
+from ..core.priors import Regulariser
+from ..emissions.base import Emission
+from ..kernels.arrays import even_size, split_rows
+from ..kernels.budget import examples_per_chunk, map_in_groups
+from ..kernels.device import varying_like
+from ..kernels.trees import choose, replace
+from .numerical import Differentiated, newton_update, numerical_parts
+from .objective import log_prior, sum_over
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class FitResult[M: Model]:
-    """The outcome of training.
+class EMState[M: Model]:
+    """All that EM carries from one iteration to the next. It is a pytree.
 
     Attributes:
-        model: The trained model.
-        history: The objective at the start of each iteration: the weighted sum of the examples'
-            scores, plus the log of the prior if there is one.
-        converged: Whether training stopped because the gain fell below `tol`.
+        model: The model so far.
+        objective: That of the model before it: the weighted sum of the examples' scores, plus the
+            log of the prior. It is `-inf` at the start.
+        iteration: How many updates there have been.
+        regulariser: The prior, the floors and what is frozen or shared.
+        warm: For the lattice models, where each example's next E-step starts.
+        previous: If steps are numerical, the model before, to which a poor step is drawn back.
+        viterbi: Whether each example counts by its best path.
     """
 
     model: M
-    history: np.ndarray
-    converged: bool
+    objective: Any
+    iteration: Any
+    regulariser: Regulariser
+    warm: PyTree = None
+    previous: M | None = None
+    viterbi: bool = dataclasses.field(default=False, metadata={"static": True})
 
 
-def fit[M: Model](
-    model: M | Sequence[M],
-    data: Any,
-    *,
-    max_iter: int = 200,
-    tol: float | None = 1e-6,
-    prior: Prior | None = None,
-    frozen: Frozen = (),
-    variance_floor: float | None = None,
-    viterbi: bool = False,
-    mesh: Mesh | None = None,
-    **annotations: Unpack[Annotations],
-) -> FitResult[M]:
-    """Train a model by EM, starting from exactly the parameters it has.
+class Totals(NamedTuple):
+    """The weighted sums of an E-step over examples. They add across chunks and devices."""
 
-    Args:
-        model: Any model. A list of models of one size are restarts: they run side by side, and
-            the one with the highest objective is returned.
-        data: A list of examples of any sizes, a stacked array, or one example. Sequences may be
-            pandas objects. NaN marks a missing value.
-        max_iter: The most iterations to run.
-        tol: Stop when the objective gains less than this for each observation. None never stops.
-        prior: Pseudo-counts and conjugate priors.
-        frozen: Dotted names of parameters to keep, such as "chain" or "emission.means".
-        variance_floor: The least variance, as a fraction of each feature's variance in the data.
-            By default it is as small as the data can resolve, and at most 0.001.
-        viterbi: Train on each example's best path rather than on its posterior.
-        mesh: Devices to share the examples between. If it spans hosts, each passes its own share.
-        **annotations: `lengths` for padded `(N, T, D)` or joined `(sum T, D)` sequences; `mask`,
-            False at padding; `inputs`, covariates; `states`, known states or -1; all laid out as
-            the data is. `weights` has one number for each example.
+    score: Array
+    statistics: PyTree
+
+
+def begin[M: Model](model: M, regulariser: Regulariser, viterbi: bool = False) -> EMState[M]:
+    """The state before the first iteration, but for the warm starts."""
+    model, numerical = regulariser.parameters.averaged(model), numerical_parts(model, regulariser)
+    families = (part for part in modules(model.emission) if isinstance(part, Emission))
+    if checked := bool(numerical) or not all(family.closed_form for family in families):
+        # Or the first step, which keeps to the floor, could be a fall that no shortening mends.
+        floored = replace(model, emission=model.emission.floored(regulariser.floor))
+        model = regulariser.parameters.restore(floored, model)
+    lowest = np.array(-np.inf, jax.tree.leaves(model)[0].dtype)
+    return EMState(
+        model, lowest, np.int32(0), regulariser, None, model if checked else None, viterbi
+    )
+
+
+def warm_starts(model: Model, batch: Example) -> PyTree:
+    """Where each example's first E-step starts."""
+    return jax.vmap(varying_like(model, batch).warm_start)(batch)
+
+
+def expect(state: EMState, batch: Example, warm: PyTree) -> tuple[Totals, Array, PyTree]:
+    """The E-step: its totals, each example's score, and where the next one should start."""
+    model = varying_like(state.model, batch)
+    if "emission" in numerical_parts(model, state.regulariser):
+        model = replace(model, emission=Differentiated(model.emission))
+    if state.viterbi:
+        best, paths = jax.vmap(model.best_path)(batch)
+        scores, statistics, warm = model.e_steps(batch._replace(states=paths), warm)
+        scores = jnp.where(jnp.isfinite(best), scores, best)
+    else:
+        scores, statistics, warm = model.e_steps(batch, warm)
+    scores = jnp.where(batch.weight > 0, scores, 0)
+    # Statistics that are not numbers must show in the score too.
+    failed = functools.reduce(
+        operator.or_, (jnp.isnan(v).any() for v in jax.tree.leaves(statistics))
+    )
+    total = jnp.where(failed & jnp.isfinite(scores).all(), jnp.nan, (batch.weight * scores).sum())
+    return Totals(total, statistics), scores, warm
+
+
+def m_step[M: Model](model: M, statistics: dict[str, PyTree], regulariser: Regulariser) -> M:
+    """Update each part from its statistics, in closed form where there is one."""
+    numerical = numerical_parts(model, regulariser)
+    parts = {
+        name: newton_update(model, name, statistics[name], regulariser)
+        if name in numerical
+        else getattr(model, name).update(statistics[name], regulariser.part(name))
+        for name in model.parts
+    }
+    updated = regulariser.parameters.restore(replace(model, **parts), model)
+    return jax.tree.map(lambda new, old: new.astype(old.dtype), updated, model)
+
+
+def rounding(objective: Array) -> Array:
+    """The least change in an objective that means anything."""
+    return 2 * jnp.finfo(objective.dtype).eps * jnp.abs(objective)
+
+
+def maximise[M: Model](state: EMState[M], totals: Totals) -> tuple[EMState[M], Array]:
+    """The next state, and whether the last step stands. Data with no finite score changes nothing.
+
+    A numerical step that lowered the objective does not stand, and is halved instead.
     """
-    models = list(model) if isinstance(model, Sequence) else [model]
-    if not models:
-        raise ValueError("There are no models to fit.")
-    dataset = read_for(models[0], data, **annotations)
-    settings = _Settings(max_iter, tol, prior, frozen, variance_floor, viterbi, mesh)
-    return max(_fit_many(models, [dataset], settings), key=lambda result: result.history[-1:].sum())
-
-
-def fit_each[M: Model](
-    models: Sequence[M], datasets: Sequence[Any], **options: Any
-) -> list[FitResult[M]]:
-    """Train each model on its own data set, side by side and with one compile.
-
-    The options are those of `fit`, without annotations. The floors are shared, so that the
-    models' scores can be compared.
-    """
-    if len(models) != len(datasets) or not models:
-        raise ValueError(
-            f"Expected a data set for each model, but got {len(datasets)} for {len(models)}."
-        )
-    read = [read_for(model, data) for model, data in zip(models, datasets, strict=True)]
-    defaults = fit.__kwdefaults__ or {}
-    return _fit_many(list(models), read, _Settings(**defaults | options))
-
-
-def em_step[M: Model](model: M, data: Any, **options: Any) -> tuple[M, float]:
-    """One iteration of `fit`: the updated model, and the objective of the given one."""
-    result = fit(model, data, max_iter=1, tol=None, **options)
-    return result.model, float(result.history[0])
-
-
-@dataclasses.dataclass(frozen=True)
-class _Settings:
-    max_iter: int
-    tol: float | None
-    prior: Prior | None
-    frozen: Frozen
-    variance_floor: float | None
-    viterbi: bool
-    mesh: Mesh | None
-
-    def __post_init__(self) -> None:
-        check_stopping(self.max_iter, self.tol)
-
-
-def check_stopping(max_iter: int, tol: float | None) -> None:
-    """Refuse a rule for stopping that makes no sense."""
-    if max_iter < 0 or not (tol is None or tol >= 0):
-        raise ValueError(f"Expected max_iter >= 0 and tol >= 0 or None, not {max_iter} and {tol}.")
-
-
-def _plan_alike(
-    datasets: list[Dataset], model: Model, workers: Workers | None
-) -> list[list[Chunk]]:
-    """Chunks for each data set that match in number and shape, so that all share one compile."""
-    footprint = functools.cache(model.footprint)
-    shapes = [dataset.shapes() for dataset in datasets]
-    if len(datasets) == 1:
-        return [plan_chunks(shapes[0], footprint, workers)]
-    return plan_alike(shapes, footprint)
-
-
-def _fit_many[M: Model](
-    models: list[M], datasets: list[Dataset], settings: _Settings
-) -> list[FitResult[M]]:
-    """Train each model on its data set, or all on the only one, in groups that fill a chunk."""
-    workers, first, shared = Workers(settings.mesh), models[0], len(datasets) == 1
-    everything = (
-        datasets[0] if shared else Dataset([e for d in datasets for e in d.examples], first.ndim)
+    model, previous = state.model, state.previous
+    objective = (totals.score + log_prior(model, state.regulariser)).astype(state.objective.dtype)
+    updated = choose(
+        jnp.isfinite(objective), m_step(model, totals.statistics, state.regulariser), model
     )
-    rules = make_rules(
-        first, everything, settings.prior, settings.frozen, settings.variance_floor, workers
-    )
-    # Either the groups run side by side, or one group's chunks do.
-    by_group = len(models) > 1 and settings.mesh is None
-    plans = _plan_alike(datasets, first, None if by_group else workers)
-    largest = plans[0][0]
-    room = max(fitting(first.footprint(largest.sites), largest.sites) // largest.size, 1)
-    groups = max(-(-len(models) // room), min(len(models), workers.count) if by_group else 1)
-    size = -(-len(models) // groups)
-    groups = -(-len(models) // size)
-    scheme = Scheme(settings.viterbi, stacked=size > 1, shared=shared and size > 1)
-    stacked = promote(stack(models) if len(models) > 1 else first, everything)
-    dtype = jax.tree.leaves(stacked)[0].dtype
-    sites = workers.sum_over_hosts(np.array([dataset.total_sites() for dataset in datasets], dtype))
-    thresholds = np.broadcast_to(
-        np.asarray(sites) * (-1 if settings.tol is None else settings.tol), len(models)
+    fell = jnp.zeros_like(objective, bool)
+    if previous is not None:
+        fell = objective < state.objective - 4 * rounding(state.objective)
+        halfway = map_parameters(lambda _, __, a, b: a + (b - a) / 2, previous, model)
+        updated, previous = choose(fell, (halfway, previous), (updated, model))
+        objective = jnp.where(fell, state.objective, objective)
+    changes = {"model": updated, "previous": previous, "objective": objective}
+    return dataclasses.replace(state, iteration=state.iteration + 1, **changes), ~fell
+
+
+def _chunk_size(model: Model, batch: Example) -> int:
+    sites = batch.x.shape[1:-1]
+    return even_size(len(batch.x), examples_per_chunk(model.footprint(sites), sites))
+
+
+def warmed[M: Model](state: EMState[M], batch: Example) -> EMState[M]:
+    """The state with the warm starts of a batch of any size."""
+    starts = functools.partial(warm_starts, state.model)
+    return dataclasses.replace(
+        state, warm=map_in_groups(starts, batch, _chunk_size(state.model, batch))
     )
 
-    def run(group: int) -> list[FitResult]:
-        # The last group is filled up with copies, to keep the shapes the same.
-        chosen = np.minimum(np.arange(group * size, (group + 1) * size), len(models) - 1)
-        index, sources = chosen if scheme.stacked else chosen[0], [0] if shared else chosen
-        own = Workers(settings.mesh)
-        data, chunks = [datasets[n] for n in sources], [plans[n] for n in sources]
-        batches = Batches(scheme, first, data, chunks, own)
-        start = member(stacked, index) if len(models) > 1 else stacked
-        threshold = np.asarray(thresholds[index], dtype)
-        trained, history, settled = train(
-            start, batches, rules, threshold, settings.max_iter, bar.update
-        )
-        bar.update(settings.max_iter - len(history))
-        if settings.mesh is not None:  # Results are free to be used on any device.
-            trained = jax.device_put(jax.device_get(trained))
-        if not scheme.stacked:
-            return [FitResult(trained, history, bool(settled))]
-        return [
-            FitResult(member(trained, n), column[column < np.inf], bool(settled[n]))
-            for n, column in enumerate(history.T)
-        ]
 
-    with progress_bar(groups * settings.max_iter, "Fitting") as bar:
-        results = workers.map(run, groups) if by_group else map(run, range(groups))
-        return [result for group in results for result in group][: len(models)]
+def expect_all(state: EMState, batch: Example, axis_name: Any = None) -> tuple[Totals, PyTree]:
+    """The E-step on a batch of any size, in chunks of bounded memory, over all devices."""
+    count, size = len(batch.x), _chunk_size(state.model, batch)
+    if size == count:
+        totals, _, warm = expect(state, batch, state.warm)
+        return sum_over(axis_name, totals), warm
+    chunks, warm = jax.tree.map(lambda rows: split_rows(rows, size, None), (batch, state.warm))
+    chunks = chunks._replace(weight=split_rows(batch.weight, size))
+    totals, _, warm = lax.map(lambda chunk: expect(state, *chunk), (chunks, warm))
+    totals = sum_over(axis_name, jax.tree.map(lambda leaf: leaf.sum(0), totals))
+    return totals, jax.tree.map(lambda rows: lax.collapse(rows, 0, 2)[:count], warm)
+
+
+def stochastic_step[M: Model](
+    state: EMState[M], running: PyTree, kept: Array, totals: Totals
+) -> tuple[EMState[M], PyTree]:
+    """A step of stochastic EM, in which the share `kept` of the `running` statistics stays."""
+    running = jax.tree.map(lambda old, new: kept * old + new, running, totals.statistics)
+    # Objectives on different batches cannot be compared, so no step is taken back.
+    following, _ = maximise(
+        dataclasses.replace(state, previous=None), totals._replace(statistics=running)
+    )
+    if "emission" not in numerical_parts(state.model, state.regulariser):
+        return following, state.model.rebase(running, following.model)
+    old, new = (
+        replace(m, emission=Differentiated(m.emission)) for m in (state.model, following.model)
+    )
+    return following, old.rebase(running, new)

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logsumexp
 
 import jaxhmm as jh
-from jaxhmm.rules import Rules
+from jaxhmm.core.priors import Regulariser
 
 INITIAL = np.array([0.6, 0.4, 0.0])
 JUMPS = np.array([[0, 0.7, 0.3], [0.2, 0, 0.8], [1, 0, 0]])
@@ -75,8 +75,8 @@ def test_posterior_samples_follow_enumeration():
 
 def test_update_counts_stays_and_adds_the_prior():
     chain = make_chain()
-    rules = Rules(np.ones(1), jh.Prior(0.0, 0.5, sticky=2.0))
-    found = jax.jit(lambda: chain.update(chain.smooth(EVIDENCE).statistics, rules))()
+    regulariser = Regulariser(np.ones(1), jh.Prior(0.0, 0.5, sticky=2.0))
+    found = jax.jit(lambda: chain.update(chain.smooth(EVIDENCE).statistics, regulariser))()
     paths, logs = enumerate_paths(7)
     ages, jumps = np.zeros((3, 3, 2)) + np.array([2.5, 0.5]), np.full((3, 3), 0.5)
     for path, weight in zip(paths, np.exp(logs - logsumexp(logs)), strict=True):

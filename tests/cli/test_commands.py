@@ -14,7 +14,7 @@ import jaxhmm as jh
 from jaxhmm.cli import main
 from jaxhmm.cli.cache import enable_cache
 from jaxhmm.cli.output import show
-from jaxhmm.parameters import replace
+from jaxhmm.kernels.trees import replace
 from tests.drawings import drawing, drawings, example_and_scene
 from tests.files.make_fixtures import FIXTURES
 

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm as jh
-from jaxhmm.data.batching import chunk_budget, plan_chunks
-from jaxhmm.data.workers import Workers
+from jaxhmm.kernels.budget import chunk_budget
+from jaxhmm.run.chunks import plan_chunks
+from jaxhmm.run.runner import Runner
 from tests import problems
 from tests.oracles import enumerate_model, hmmlearn_twin
 
@@ -109,7 +110,7 @@ def test_a_stack_and_one_model_are_not_mistaken_for_each_other():
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.integers(1, 30_000), min_size=1, max_size=300), st.integers(1, 64))
 def test_chunks_hold_every_example_once_within_a_bounded_size(lengths, states):
-    chunks = plan_chunks([(n,) for n in lengths], lambda sites: sites[0] * states, Workers())
+    chunks = plan_chunks([(n,) for n in lengths], lambda sites: sites[0] * states, Runner())
     assert sorted(index for chunk in chunks for index in chunk.members) == list(range(len(lengths)))
     for chunk in chunks:
         assert max(lengths[index] for index in chunk.members) <= chunk.sites[0]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.parameters import list_parameters, map_parameters
-from jaxhmm.rules import Rules
-from jaxhmm.stacking import unstack
+from jaxhmm.core.parameters import list_parameters, map_parameters
+from jaxhmm.core.priors import Regulariser
+from jaxhmm.core.stacks import unstack
 from tests.emissions.cases import CASES, Case, compiled
 
 ROWS = 4200
@@ -32,18 +32,18 @@ def weighted_total(emission, x, weights, inputs):
 
 
 @jax.jit
-def em_step(emission, x, weights, inputs, rules):
+def em_step(emission, x, weights, inputs, regulariser):
     statistics = jax.vmap(emission.statistics)(x, weights, inputs)
     statistics = jax.tree.map(lambda leaf: leaf.sum(0), statistics)
 
     def maximise(state, _):
-        updated = state[0].update(state[1], rules)
+        updated = state[0].update(state[1], regulariser)
         return (updated, state[0].rebase(state[1], updated)), updated
 
     # The second M-step is on the first's statistics, rebased.
     both = jax.lax.scan(maximise, (emission, statistics), length=2)[1]
     objective, table = weighted_total(emission, x, weights, inputs)
-    return Outcome(table, objective + emission.log_prior(rules) / ROWS, *unstack(both))
+    return Outcome(table, objective + emission.log_prior(regulariser) / ROWS, *unstack(both))
 
 
 class Subject(NamedTuple):
@@ -53,8 +53,12 @@ class Subject(NamedTuple):
 
     def step(self, emission=None, x=None, weights=OWN, inputs=INPUTS, floor=1e-6, counts=0.0):
         x = self.x if x is None else x
-        rules = Rules(np.full(x.shape[-1], floor, np.float32), jh.Prior(0.0, 0.0, counts=counts))
-        return jax.device_get(em_step(emission or self.case.emission, x, weights, inputs, rules))
+        regulariser = Regulariser(
+            np.full(x.shape[-1], floor, np.float32), jh.Prior(0.0, 0.0, counts=counts)
+        )
+        return jax.device_get(
+            em_step(emission or self.case.emission, x, weights, inputs, regulariser)
+        )
 
     def climb(self, start, steps=100, **options):
         objectives = []

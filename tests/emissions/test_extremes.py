@@ -6,7 +6,8 @@ import pytest
 from scipy import optimize, stats
 
 import jaxhmm as jh
-from jaxhmm.rules import Rules
+from jaxhmm.core.parameter_map import ParameterMap
+from jaxhmm.core.priors import Regulariser
 from tests.emissions import cases
 from tests.emissions.cases import compiled
 
@@ -17,16 +18,22 @@ def density(emission, x):
 
 
 @jax.jit
-def m_step(emission, x, inputs, rules):
-    return emission.update(emission.statistics(x, np.ones((len(x), 1), x.dtype), inputs), rules)
+def m_step(emission, x, inputs, regulariser):
+    return emission.update(
+        emission.statistics(x, np.ones((len(x), 1), x.dtype), inputs), regulariser
+    )
 
 
 def fitted(emission, x, inputs=None, steps=4, frozen=(), counts=0.0):
     """One state after some M-steps, under the default floor. Only the trainer restores `frozen`."""
     x = np.asarray(x, np.float32).reshape(len(x), -1)
-    rules = Rules(emission.variance_floor(x), jh.Prior(0.0, 0.0, counts=counts), frozenset(frozen))
+    regulariser = Regulariser(
+        emission.variance_floor(x),
+        jh.Prior(0.0, 0.0, counts=counts),
+        ParameterMap(frozenset(frozen)),
+    )
     for _ in range(steps):
-        emission = m_step(emission, x, inputs, rules)
+        emission = m_step(emission, x, inputs, regulariser)
     return jax.device_get(emission)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxhmm as jh
-from jaxhmm.files.archive import FORMAT_VERSION
+from jaxhmm.files.migrations import FORMAT_VERSION
 from tests.drawings import drawings, example_and_scene
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -11,7 +11,7 @@ import pytest
 
 import jaxhmm as jh
 from jaxhmm.files import registry
-from jaxhmm.parameters import replace
+from jaxhmm.kernels.trees import replace
 from tests.emissions.cases import CASES
 from tests.files.make_fixtures import FIXTURES
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxhmm as jh
-from jaxhmm.files.archive import FORMAT_VERSION
+from jaxhmm.files.migrations import FORMAT_VERSION
 from jaxhmm.files.registry import KINDS
 from tests.files.make_fixtures import FIXTURES, scores
 

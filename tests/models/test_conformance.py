@@ -9,11 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import jaxhmm as jh
-from jaxhmm.example import Example
-from jaxhmm.parameters import replace
-from jaxhmm.rules import Rules
-from jaxhmm.strategy import platform
-from jaxhmm.training import steps
+from jaxhmm.kernels.device import platform
+from jaxhmm.kernels.trees import replace
 from tests import oracles
 from tests.problems import assert_rises, banded_chain, dense_chain, gaussian
 
@@ -184,12 +181,9 @@ def test_samples_follow_the_model(case):
 @pytest.mark.parametrize("target", ["cuda", "tpu"])
 def test_lowers_for_accelerators_with_every_product_in_full_precision(case, target):
     model, data = case
-    batch, rules = Example(data, weight=np.ones(5, np.float32)), Rules(np.ones(2, np.float32))
 
     def score_and_step():
-        scheme = steps.Scheme()
-        totals, _, _ = steps.expect(scheme, model, batch, steps.warm_starts(scheme, model, batch))
-        return jh.score(model, data), jax.tree.leaves(steps.maximise(scheme, model, totals, rules))
+        return jh.score(model, data), jax.tree.leaves(jh.em_step(model, data))
 
     with platform("gpu"):
         text = jax.export.export(jax.jit(score_and_step), platforms=[target])().mlir_module()

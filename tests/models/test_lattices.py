@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxhmm as jh
-from jaxhmm.parameters import replace
+from jaxhmm.kernels.trees import replace
 from tests import oracles
 from tests.problems import assert_rises, banded_chain, dense_chain, gaussian
 
@@ -103,7 +103,7 @@ def test_an_embedded_models_counts_of_moves_match_enumeration():
 
 
 def test_score_all_inside_the_callers_jit_matches_the_host(monkeypatch):
-    monkeypatch.setattr("jaxhmm.data.batching.chunk_budget", lambda: 200)
+    monkeypatch.setattr("jaxhmm.kernels.budget.chunk_budget", lambda: 200)
     rng = np.random.default_rng(0)
     first = jh.EmbeddedHMM(banded_chain(rng, 2), [banded_chain(rng, 2)] * 2, gaussian(rng, 4))
     models = [replace(first, emission=gaussian(rng, 4)) for _ in range(3)]

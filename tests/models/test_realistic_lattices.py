@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxhmm as jh
-from jaxhmm.models.reach import Reach
+from jaxhmm.kernels.reach import Reach
 from tests.oracles import forward_backward
 from tests.problems import banded_chain
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm as jh
-from jaxhmm.parameters import replace
+from jaxhmm.kernels.trees import replace
 from tests import problems
 from tests.oracles import hmmlearn_twin
 
@@ -22,7 +22,7 @@ def assert_same(a, b, **tolerance):
 
 @pytest.mark.parametrize("budget", [2**19, 200])
 def test_trajectory_matches_hmmlearn_in_one_chunk_or_many(budget, monkeypatch):
-    monkeypatch.setattr("jaxhmm.data.batching.chunk_budget", lambda: budget // 16)
+    monkeypatch.setattr("jaxhmm.kernels.budget.chunk_budget", lambda: budget // 16)
     twin = hmmlearn_twin(MODEL, n_iter=5, tol=-1).fit(
         np.concatenate(DATA, dtype=float), list(map(len, DATA))
     )

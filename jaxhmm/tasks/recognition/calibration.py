@@ -1,10 +1,10 @@
 """Turning scores, which differ by thousands of nats, into probabilities that hold."""
 
-from collections.abc import Callable
-
 import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
+
+from ...kernels.special import bisect
 
 type Margins = Float[np.ndarray, "examples classes"]
 
@@ -58,14 +58,6 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return weights / weights.sum(1, keepdims=True)
 
 
-def _root(rising: Callable[[float], float], low: float, high: float) -> float:
-    """Where an increasing function crosses zero, by bisection; else the nearer end."""
-    for _ in range(32):
-        middle = (low + high) / 2
-        low, high = (middle, high) if rising(middle) < 0 else (low, middle)
-    return (low + high) / 2
-
-
 def _sharpness(margins: Margins, genuine: np.ndarray) -> float:
     """The likeliest factor, with the doubt that is left going to each example's closest rival."""
     doubt = 1 / (len(margins) + 2)
@@ -75,7 +67,7 @@ def _sharpness(margins: Margins, genuine: np.ndarray) -> float:
     def excess(log_factor: float) -> float:
         return float(((_softmax(np.exp(log_factor) * margins) * margins).sum(1) - target).sum())
 
-    return float(np.exp(_root(excess, -12, 12)))
+    return float(np.exp(bisect(lambda point: excess(point) < 0, -12, 12, 32)))
 
 
 def _logistic(genuine: np.ndarray, others: np.ndarray) -> tuple[float, float]:
@@ -88,11 +80,13 @@ def _logistic(genuine: np.ndarray, others: np.ndarray) -> tuple[float, float]:
         return weights * (0.5 + 0.5 * np.tanh(slope * (margins - middle) / 2) - targets)
 
     def best_middle(slope: float) -> float:
-        return _root(lambda middle: -residuals(slope, middle).sum(), margins.min(), margins.max())
+        return bisect(
+            lambda middle: residuals(slope, middle).sum() > 0, margins.min(), margins.max(), 32
+        )
 
     def excess(log_slope: float) -> float:
         middle = best_middle(np.exp(log_slope))
         return float(residuals(np.exp(log_slope), middle) @ (margins - middle))
 
-    slope = float(np.exp(_root(excess, -12, 8)))
+    slope = float(np.exp(bisect(lambda point: excess(point) < 0, -12, 8, 32)))
     return slope, float(-slope * best_middle(slope))

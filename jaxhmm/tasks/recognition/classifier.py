@@ -9,16 +9,17 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Bool, Float
 
+from ...core.model import Model
+from ...core.stacks import member
+from ...data.checks import read_for
 from ...data.dataset import Annotations, Dataset
 from ...data.reading import read_dataset
-from ...inference import score, score_all
-from ...parameters import replace
-from ...protocol import Model, read_for
-from ...stacking import member
+from ...kernels.trees import replace
+from ...run.inference import score, score_all
+from .adaptation import Adaptation
 from .calibration import Calibration, Margins, fit_calibration
 from .front_end import FrontEnd, list_pictures
 from .labels import Label, group, read_labels, select
-from .learning import Learning
 from .shortlist import score_shortlist
 
 
@@ -54,7 +55,7 @@ class Classifier(eqx.Module):
     models: Model
     background: Model
     front_end: FrontEnd | None
-    learning: Learning
+    learning: Adaptation
     calibration: Calibration | None = None
 
     @property

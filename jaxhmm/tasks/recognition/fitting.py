@@ -4,17 +4,17 @@ from typing import Any, Literal
 
 from jax.sharding import Mesh
 
+from ...core.model import Model
 from ...data.dataset import Annotations
 from ...data.reading import read_dataset
 from ...images.features import Features
+from ...kernels.trees import replace
 from ...models.extended import ExtendedLatticeHMM
-from ...parameters import replace
-from ...protocol import Model
+from .adaptation import Preparation
 from .calibration import Calibration
 from .classifier import Classifier
 from .front_end import list_pictures, spread
 from .labels import Label, group, read_labels, select
-from .learning import Preparation
 from .pictures import prepare_pictures
 from .sequences import prepare_sequences
 
@@ -84,9 +84,9 @@ def fit_classifier(
 
 def _train(prepared: Preparation, groups: dict[Label, list[int]], mesh: Mesh | None) -> Classifier:
     datasets = [select(prepared.dataset, own, prepared.mirrored) for own in groups.values()]
-    models = prepared.learning([prepared.start(dataset) for dataset in datasets], datasets, mesh)
+    models = prepared.adaptation([prepared.start(dataset) for dataset in datasets], datasets, mesh)
     return Classifier(
-        tuple(groups), models, prepared.background, prepared.front_end, prepared.learning
+        tuple(groups), models, prepared.background, prepared.front_end, prepared.adaptation
     )
 
 

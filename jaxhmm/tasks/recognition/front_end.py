@@ -16,8 +16,9 @@ from ...images.gradients import Gradients
 from ...images.pixels import has_colour, to_colour, to_grey
 from ...images.reading import as_pixels
 from ...images.resizing import resize
-from ...parameters import replace
-from ...progress import progress_bar
+from ...kernels.linalg import principal_axes
+from ...kernels.trees import replace
+from ...run.progress import progress_bar
 
 # Small pictures are at most doubled, unless that leaves them too few sites.
 _HEIGHT, _SMALLEST_AREA, _LARGEST_AREA, _MOST_ENLARGEMENT = 72, 42**2, 88**2, 2
@@ -156,9 +157,8 @@ def _reduced_size(typical: np.ndarray) -> tuple[int, int]:
 
 def _whitening(lattices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = lattices.reshape(-1, lattices.shape[-1]).astype(np.float64)
-    variances, axes = np.linalg.eigh(np.cov(rows.T, bias=True))
+    variances, axes = principal_axes(np.cov(rows.T, bias=True), 1e-12)
     variances, axes = variances[::-1][:_COMPONENTS], axes[:, ::-1][:, :_COMPONENTS]
     # Plain drawings use only some directions; the others hold rounding errors.
     kept = max(int((variances > max(1e-4 * variances[0], 1e-8)).sum()), 1)
-    projection = axes[:, :kept] / np.sqrt(np.maximum(variances[:kept], 1e-8))
-    return rows.mean(0).astype(np.float32), projection.astype(np.float32)
+    return rows.mean(0).astype(np.float32), axes[:, :kept].astype(np.float32)

@@ -6,21 +6,21 @@ import jax
 import numpy as np
 
 from ...chain.markov import MarkovChain
+from ...core.model import Model
+from ...core.priors import Prior
 from ...data.dataset import Dataset
 from ...data.reading import read_dataset
 from ...emissions.gaussian import Gaussian
 from ...emissions.mixture import GaussianMixture
 from ...images.features import Features
+from ...kernels.arrays import as_float
+from ...kernels.trees import replace
 from ...models.extended import ExtendedLatticeHMM
 from ...models.hmm import HMM
-from ...numerics import as_float
-from ...parameters import replace
-from ...protocol import Model
-from ...rules import Prior
-from ...training.em import fit
+from ...run.fitting import fit
+from .adaptation import Adaptation, Preparation
+from .alignment import Aligned, align, choose_sample, mirroring_keeps_classes, relevance
 from .front_end import fit_front_end, spread
-from .learning import Learning, Preparation
-from .survey import Aligned, align, choose_sample, mirroring_keeps_classes, relevance
 from .templates import Template
 
 _BACKGROUND_ITERATIONS, _CLASS_ITERATIONS = 4, 2
@@ -59,7 +59,7 @@ def prepare_pictures(
     if not (options.get("skips") or options.get("end") == "any"):
         _check_room(plain.shape[1:-1], _extent(num_states, strips), front_end.size)
 
-    def survey(views: list[np.ndarray]) -> tuple[Model, Aligned]:
+    def align_classes(views: list[np.ndarray]) -> tuple[Model, Aligned]:
         some = spread(len(plain), _BACKGROUND_PICTURES // len(views))
         lattices = np.concatenate([view[some] for view in views])
         start = kind.from_data(lattices, num_states, **options)
@@ -70,12 +70,12 @@ def prepare_pictures(
         background = fit(start, lattices, **settings).model
         return background, align(background, np.concatenate([v[sample.positions] for v in views]))
 
-    background, aligned = survey([plain] if flipped is None else [plain, flipped])
+    background, aligned = align_classes([plain] if flipped is None else [plain, flipped])
     count = len(sample.codes)
     originals, reflections = aligned.means[:count], aligned.means[count:]
     if mirror is None and not mirroring_keeps_classes(originals, reflections, sample):
         flipped = None
-        background, aligned = survey([plain])
+        background, aligned = align_classes([plain])
     if isinstance(background, ExtendedLatticeHMM) and not _SCHEDULE.keys() & options.keys():
         background = replace(background, **_SCHEDULE)
     is_template = isinstance(background.emission, Template)
@@ -84,13 +84,15 @@ def prepare_pictures(
     chains = _chains(background)
     mirror = flipped is not None
     typical = plain.mean(0) if flipped is None else (plain.mean(0) + flipped.mean(0)) / 2
-    learning = Learning(prior, _CLASS_ITERATIONS, None, chains, mirror, weights, typical)
+    adaptation = Adaptation(prior, _CLASS_ITERATIONS, None, chains, mirror, weights, typical)
 
     def read(lattices: np.ndarray) -> Dataset:
         return read_dataset(lattices, background.ndim)
 
     mirrored = None if flipped is None else read(flipped)
-    return Preparation(read(plain), mirrored, front_end, background, learning, lambda _: background)
+    return Preparation(
+        read(plain), mirrored, front_end, background, adaptation, lambda _: background
+    )
 
 
 def _chains(model: Model) -> tuple[str, ...]:

@@ -5,15 +5,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...core.model import Model
+from ...core.priors import Prior
 from ...data.dataset import Dataset
 from ...emissions.gaussian import Gaussian
 from ...emissions.mixture import GaussianMixture
-from ...parameters import replace
-from ...protocol import Model
-from ...rules import Prior
-from ...training.em import fit
+from ...kernels.trees import replace
+from ...run.fitting import fit
+from .adaptation import Adaptation, Preparation
 from .labels import select
-from .learning import Learning, Preparation
 
 _MAX_ITER, _TOL = 50, 1e-3
 # Enough to keep a symbol or a move that a class never showed from ruling that class out.
@@ -45,7 +45,7 @@ def prepare_sequences(
     if isinstance(background.emission, Gaussian | GaussianMixture):
         typical = _typical_state([start(select(dataset, own)) for own in groups])
         prior = replace(prior, emission=typical, covariance_strength=float(size))
-    return Preparation(dataset, None, None, background, Learning(prior, _MAX_ITER, _TOL), start)
+    return Preparation(dataset, None, None, background, Adaptation(prior, _MAX_ITER, _TOL), start)
 
 
 def _shapes(model: Model) -> list[tuple[int, ...]]:

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
+from ...core.model import Model
+from ...core.stacks import count_members, member
 from ...data.dataset import Dataset
-from ...data.workers import Workers
-from ...inference import score_all
+from ...emissions.gaussian import as_gaussian
+from ...kernels.trees import replace
 from ...models.extended import ExtendedLatticeHMM
-from ...parameters import replace
-from ...protocol import Model
-from ...stacking import count_members, member
+from ...run.inference import score_all
+from ...run.runner import Runner
 from .labels import select
 from .templates import Template
 
@@ -29,24 +30,26 @@ def score_shortlist(models: Model, dataset: Dataset, length: int, mesh: Mesh | N
     rough = score_all(_separable(models), dataset, mesh=mesh)
     chosen = np.argsort(-rough, axis=1)[:, :length]
 
-    workers = Workers(mesh)
+    runner = Runner(mesh)
 
     def rescore(index: int) -> np.ndarray:
-        few = workers.place(member(models, chosen[index]), index)
+        few = runner.place(member(models, chosen[index]), index)
         return score_all(few, select(dataset, [index]))[0]
 
     scores = np.full_like(rough, -np.inf)
-    np.put_along_axis(scores, chosen, np.stack(list(workers.map(rescore, len(dataset)))), 1)
+    np.put_along_axis(scores, chosen, np.stack(list(runner.map(rescore, len(dataset)))), 1)
     return scores
 
 
 def _separable(models: ExtendedLatticeHMM) -> Any:
     """With Gaussians in place of templates, as only they spare it the table of densities."""
-    emission = models.emission
+    gaussians = models.emission
+    if isinstance(gaussians, Template):
+        gaussians = as_gaussian(gaussians.means, gaussians.squared_scales, "tied-diag")
     return replace(
         member(models, 0).separable(),
         vertical=models.vertical,
         horizontal=models.horizontal,
-        emission=emission.as_gaussian() if isinstance(emission, Template) else emission,
+        emission=gaussians,
         sweeps=1,
     )

@@ -11,9 +11,9 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from ...chain.base import Chain
+from ...kernels.arithmetic import einsum, logsumexp
+from ...kernels.trees import replace
 from ...models.embedded import EmbeddedHMM
-from ...numerics import einsum, logsumexp
-from ...parameters import replace
 from .appearance import Lattice, appearance
 from .detector import Detector
 from .evidence import Evidence, fit_evidence, log_ratio

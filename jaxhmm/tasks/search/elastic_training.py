@@ -8,12 +8,12 @@ from jaxtyping import Float
 from PIL import Image
 
 from ...chain.markov import MarkovChain
+from ...core.priors import Prior
 from ...emissions.gaussian import Gaussian
 from ...images.pixels import Opacity, Picture, has_colour, to_colour
 from ...images.resizing import resize
 from ...models.embedded import EmbeddedHMM
-from ...rules import Prior
-from ...training.em import fit
+from ...run.fitting import fit
 from .appearance import BLOCK, appearance
 from .elastic import STRIDE, ElasticDetector
 from .views import Pair

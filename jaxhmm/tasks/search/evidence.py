@@ -14,7 +14,8 @@ from jax import Array
 from jaxtyping import Float
 
 from ...images.pixels import has_colour
-from ...numerics import einsum, logaddexp
+from ...kernels.arithmetic import einsum, logaddexp
+from ...kernels.linalg import principal_axes
 from .appearance import BLOCK, NUM_FEATURES, NUM_GREY, Lattice, appearance
 from .views import View
 
@@ -68,9 +69,9 @@ def fit_evidence(
     blocks = np.hstack([_sample_blocks(view), own], dtype=np.float64)
     shares = np.r_[np.full(_SAMPLES**2, (1 - _OWN) / _SAMPLES**2), _OWN * cover / cover.sum()]
     used = NUM_FEATURES if colour and has_colour(view.pixels) else NUM_GREY
-    variances, axes = np.linalg.eigh(np.cov(blocks[:used], aweights=shares))
+    _, axes = principal_axes(np.cov(blocks[:used], aweights=shares), _RIDGE)
     centre, whitener = blocks @ shares, np.zeros((NUM_FEATURES, NUM_FEATURES))
-    whitener[:used, :used] = (axes / np.sqrt(variances + _RIDGE)).T
+    whitener[:used, :used] = axes.T
 
     # The terms of |z|² / 2 - |z - mean|² / (2 * spread).
     means = (means - centre) @ whitener.T

@@ -43,7 +43,7 @@ def fit_detector(
         pixels, opacity = as_pixels_and_opacity(example, f"Example {index}")
         pictures.append(pixels)
         shapes.append(_read_mask(opacity if mask is None else mask, pixels.shape[:2], index))
-    height, width = np.median([picture.shape[:2] for picture in pictures], 0).round().tolist()
+    height, width = np.ravel(np.median([picture.shape[:2] for picture in pictures], 0)).round()
     train = fit_elastic if preset is None else fit_strips
     return train(pictures, shapes, (int(height), int(width)), **settings)
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from ...data.workers import Workers
-from ...progress import progress_bar
+from ...run.progress import progress_bar
+from ...run.runner import Runner
 from .boxes import Detection, local_maxima, suppress
 from .views import Pair, View
 
@@ -112,4 +112,4 @@ def _for_each_tile(job: Callable, count: int) -> list:
             bar.update()
             return result
 
-        return list(Workers().map(run, count))
+        return list(Runner().map(run, count))

@@ -13,17 +13,18 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ...chain.markov import MarkovChain
-from ...emissions.gaussian import CovarianceType, Gaussian
+from ...core.priors import Prior
+from ...emissions.covariances import CovarianceType
+from ...emissions.gaussian import Gaussian
 from ...emissions.mixture import GaussianMixture
-from ...emissions.moments import LOG_TAU
 from ...images.features import DCT
 from ...images.pixels import Opacity, Picture, to_colour, to_grey
 from ...images.resizing import resize
-from ...linalg import whiten
+from ...kernels.arithmetic import logaddexp, safe_log
+from ...kernels.gaussians import LOG_TAU
+from ...kernels.linalg import whiten
 from ...models.hmm import HMM
-from ...numerics import logaddexp, safe_log
-from ...rules import Prior
-from ...training.em import fit
+from ...run.fitting import fit
 from .detector import Detector
 from .scan import Scan, Scores
 from .views import Pair, View

@@ -1,0 +1,1 @@
+"""What every model is made of: parameters, priors, examples and the model protocol."""

@@ -1,0 +1,69 @@
+"""One sequence or lattice, with everything that may come with it."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+from ..kernels.arrays import as_rows
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Complete:
+    """The promise, known while tracing, that every value of an example is present and finite."""
+
+
+class Example(NamedTuple):
+    """An observation at each site of a sequence `(T,)` or a lattice `(H, W)`.
+
+    Attributes:
+        x: `(*sites, D)`. NaN marks a missing value.
+        mask: `(*sites,)`, False where there is no observation. The example ends, on each axis,
+            at its last True, so padding changes nothing.
+        inputs: `(*sites, U)`, covariates for the emission or the chain.
+        states: The known state at each site, shaped like `decode`'s result; -1 where unknown.
+        weight: How many times the example counts in training.
+        complete: A `Complete`, if the mask only marks padding and that holds real observations.
+
+    A batch is the same with a first axis on every array.
+    """
+
+    x: Any
+    mask: Any = None
+    inputs: Any = None
+    states: Any = None
+    weight: Any = None
+    complete: Any = None
+
+    def extent(self, axis: int) -> Array | None:
+        """The size on one axis without its padding; None if there is no mask."""
+        if self.mask is None:
+            return None
+        used = jnp.moveaxis(self.mask, axis, 0).reshape(self.mask.shape[axis], -1).any(1)
+        return jnp.where(used, jnp.arange(1, len(used) + 1), 0).max()
+
+    def cleaned(self) -> tuple[Example, Bool[Array, "*sites"]]:
+        """Which sites are observed, and the example with one such site's values at the others.
+
+        Emissions then never see padding or a wholly missing frame, and what they do see lies in
+        their support, so that discarding its density leaves the gradient finite.
+        """
+        if self.complete:
+            return self, jnp.ones(self.x.shape[:-1], bool) if self.mask is None else self.mask
+        observed = ~jnp.isnan(self.x).all(-1)
+        observed = observed if self.mask is None else observed & self.mask
+        # The first observed site; `argmax` would find it too, but without vectorising.
+        first = jnp.where(observed.ravel(), jnp.arange(observed.size), observed.size).min()
+
+        def fill(values: Float[Array, "*sites columns"], kept: Array) -> Array:
+            filler = as_rows(values).at[first].get(mode="clip")
+            return jnp.where(kept[..., None], values, jnp.where(first < observed.size, filler, 1))
+
+        inputs = self.inputs
+        if inputs is not None and self.mask is not None:
+            inputs = fill(inputs, self.mask | jnp.isfinite(inputs).all(-1))
+        return self._replace(x=fill(self.x, observed), inputs=inputs), observed

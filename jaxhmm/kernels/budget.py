@@ -1,0 +1,46 @@
+"""How much work a device should be given at once, and mapping in groups of that size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+from jaxtyping import PyTree
+
+from .arrays import even_size, split_rows
+from .device import on_cpu
+
+# A chunk's working arrays come to about this many times its largest one, which leaves the device
+# room for its data and for a second chunk.
+_WORKING_ARRAYS = 32
+
+
+def device_memory() -> int:
+    """The bytes that the device in use has; for one that does not say, those of a small GPU."""
+    device = jax.default_device.value
+    device = device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+    return (device.memory_stats() or {}).get("bytes_limit", 2**33)
+
+
+def chunk_budget() -> int:
+    """Elements in a chunk's largest array: within a CPU's cache, or enough to fill a GPU."""
+    return 2**19 if on_cpu() else min(2**27, device_memory() // (4 * _WORKING_ARRAYS))
+
+
+def examples_per_chunk(footprint: int, sites: tuple[int, ...]) -> int:
+    """How many examples belong in a chunk, if each one's largest array has `footprint` elements."""
+    most = chunk_budget() // footprint
+    if len(sites) == 1 and on_cpu():
+        # A scan over few sequences is all overhead, so they may outgrow the cache.
+        most = max(most, min(16, 16 * chunk_budget() // footprint))
+    return max(most, 1)
+
+
+def map_in_groups(function: Callable[[Any], Any], items: PyTree, most: int) -> Any:
+    """Apply a batched function to equal groups of at most `most` items, one after another."""
+    count = len(jax.tree.leaves(items)[0])
+    size = even_size(count, max(most, 1))
+    if size == count:
+        return function(items)
+    groups = jax.tree.map(lambda rows: split_rows(rows, size, None), items)
+    return jax.tree.map(lambda rows: lax.collapse(rows, 0, 2)[:count], lax.map(function, groups))

@@ -1,0 +1,367 @@
+"""The arithmetic of Gaussians, for independent features and for correlated ones.
+
+Each quantity has a fast form, one product with the terms `[1, x, x²]`, and an exact form from
+differences about each state's mean. The fast form cancels when a mean is many of its own
+deviations from the centre, so it reports whether it is accurate.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, PyTree
+
+from .arithmetic import einsum
+from .arrays import as_features, even_size, outer, pad_axis, split_rows
+from .device import on_cpu, stored
+from .expansions import Expansion, Observations, Table, statistics_by_product, table_by_product
+from .linalg import cholesky, whiten
+from .shortcuts import pooled, shortcut
+from .sums import sum_rows, sum_terms
+
+LOG_TAU = math.log(math.tau)
+_RUNS = 16
+
+
+class Moments(NamedTuple):
+    """Weighted sums of 1, of x - mean and of its square, about each state's current mean."""
+
+    count: Array
+    first: Array
+    second: Array
+
+    def about(self, shift: Float[Array, "states features"]) -> Moments:
+        """The same sums about `mean + shift`."""
+        first = self.first - self.count * shift
+        if self.second.ndim == self.first.ndim:
+            return Moments(self.count, first, self.second - shift * (self.first + first))
+        cross = outer(shift, self.first) + outer(first, shift)
+        return Moments(self.count, first, self.second - cross)
+
+
+# Which states' moments are already accurate, and those moments.
+type Known = tuple[Array, Moments] | None
+
+
+def map_states(of_state: Callable[..., PyTree], *parts: Array) -> PyTree:
+    """Apply a function that works on all the observations to each state's entry of `parts`.
+
+    The first is `(K, D)`. A CPU takes the states in turn, to stay in its cache. An accelerator
+    takes as many together as make their working arrays about the size of the table.
+    """
+    together = None if on_cpu() else min(max(len(parts[0]) // parts[0].shape[1], 4), len(parts[0]))
+    return lax.map(lambda own: of_state(*own), parts, batch_size=together)
+
+
+def _each_state(of_state: Callable[..., Moments], known: Known, *parts: Array) -> Moments:
+    """The moments of one state after another. Narrow states are usually few, so skip the rest."""
+    if known is None or not on_cpu():
+        return map_states(of_state, *parts)
+
+    def unless_known(row: tuple) -> Moments:
+        return lax.cond(row[0], lambda: row[1], lambda: of_state(*row[2]))
+
+    return lax.map(unless_known, (*known, parts))
+
+
+def _none_missing(x: Observations) -> Array:
+    return ~jnp.isnan(x).any()
+
+
+def _cancellation(terms: Array, x: Observations) -> Array:
+    return jnp.where(_none_missing(x), terms.ravel() / max(128 * x.shape[1], 512), jnp.inf)
+
+
+def _checked(from_sums: Callable[[Array], Moments], sums: Array) -> tuple[Moments, Array]:
+    """The moments, and for each state whether its squares stand clear of what was subtracted.
+
+    A state may prove far narrower than it was, and then the sums have cancelled after all. What was
+    subtracted is about the squares that the same weights would have had, all at the centre. The
+    batch is judged as a whole, and less strictly each example, as a stack's models may share it.
+    """
+    found = from_sums(sums)
+    at_centre = from_sums(sums * (jnp.arange(sums.shape[1]) == sums.shape[1] - 1))
+
+    def clear(parts: Array, margin: float) -> Array:
+        count, squares, subtracted = parts
+        return ((count < 4) | (squares >= margin * subtracted)).all(1)
+
+    parts = jnp.broadcast_arrays(found.count, *(_squares(m) for m in (found, at_centre)))
+    own = lax.stop_gradient(jnp.stack(parts))
+    return found, clear(pooled(own), 1e-4) & clear(own, 1e-6)
+
+
+def _squares(moments: Moments) -> Array:
+    second = moments.second
+    return second if second.ndim == moments.first.ndim else jnp.diagonal(second, axis1=1, axis2=2)
+
+
+def _centre(means: Array, precisions: Array) -> Array:
+    """The origin of the expansion: nearest to the states that would suffer most from distance."""
+    return lax.stop_gradient((means * precisions).sum(0) / precisions.sum(0))
+
+
+def residuals(x: Observations, mean: Array) -> tuple[Array, Array]:
+    """Which features are present, and their differences from `mean`, zero for the others."""
+    present = ~jnp.isnan(x)
+    return present, jnp.where(present, x - mean, 0)
+
+
+class DiagonalGaussians(NamedTuple):
+    """Gaussians with diagonal covariances."""
+
+    means: Float[Array, "states features"]
+    variances: Float[Array, "states features"]
+
+    def expand(self, x: Observations) -> Expansion:
+        precisions = 1 / self.variances
+        centre = _centre(self.means, precisions)
+        offsets, size = self.means - centre, x.shape[1]
+        distances = (offsets**2 * precisions).sum(1, keepdims=True)
+        constants = -0.5 * (distances + (jnp.log(self.variances) + LOG_TAU).sum(1, keepdims=True))
+        parts = offsets * precisions, -0.5 * precisions, constants
+
+        def from_sums(sums: Array) -> Moments:
+            count = jnp.broadcast_to(sums[:, -1:], offsets.shape)
+            return Moments(count, sums[:, :size], sums[:, size:-1]).about(offsets)
+
+        _, columns = residuals(as_features(x), centre[:, None])
+        terms = jnp.concatenate([columns, columns**2, jnp.ones_like(columns[:1])])
+        coefficients, statistics = jnp.concatenate(parts, 1), partial(_checked, from_sums)
+        return Expansion(terms, coefficients, _cancellation(distances, x), statistics, self)
+
+    def weights(self) -> tuple[Array, Array]:
+        """The factor on each feature's squared difference in the log-density, and its constant."""
+        return -0.5 / self.variances, -0.5 * (jnp.log(self.variances) + LOG_TAU)
+
+    def exact_table(self, x: Observations) -> Table:
+        def of_feature(x: Array, mean: Array, factor: Array, constant: Array) -> Array:
+            present, difference = residuals(x, mean)
+            return jnp.where(present, constant, 0) + factor * difference**2
+
+        parts = self.means, *self.weights()
+        return sum_terms(of_feature, 0, as_features(x)[:, None], *(p.T[..., None] for p in parts)).T
+
+    def exact_moments(self, x: Observations, weights: Table, known: Known = None) -> Moments:
+        # The observations in a few runs, to be added up side by side before any reduction.
+        size = -(-len(x) // (8 * _RUNS)) * 8
+        runs = split_rows(x, size).swapaxes(1, 2)
+        weights = pad_axis(weights.T, len(runs) * size, 1).reshape(-1, len(runs), 1, size)
+
+        def of_state(mean: Array, weights: Array) -> Moments:
+            def total(power: int) -> Array:
+                def term(x: Array, weights: Array) -> Array:
+                    present, difference = residuals(x, mean[:, None])
+                    return weights * (difference**power if power else present)
+
+                return sum_rows(sum_terms(term, 0, runs, weights))
+
+            return Moments(*map(total, range(3)))
+
+        return _each_state(of_state, known, self.means, weights)
+
+    def table(self, x: Observations) -> Table:
+        """The log-densities. For a few features the differences are quicker than a product."""
+        return _by_product(self, x) if x.shape[1] > 8 else _by_difference(self, x)
+
+    def moments(self, x: Observations, weights: Table) -> Moments:
+        """The statistics."""
+        return statistics_by_product(
+            self.expand(x), weights, partial(self.exact_moments, x, weights)
+        )
+
+    def peaks(self) -> Float[Array, " states"]:
+        """The log-density at each mean."""
+        return self.weights()[1].sum(1)
+
+    def draw(self, noise: Observations, states: Array) -> Observations:
+        """Observations from the given states, made of standard normal `noise`."""
+        return self.means[states] + jnp.sqrt(self.variances)[states] * noise
+
+
+class TiedDiagonalGaussians(DiagonalGaussians):
+    """The same with equal variances in all states, so that one term serves for all the squares."""
+
+    def table(self, x: Observations) -> Table:
+        centre, unit = lax.stop_gradient(self.means.mean(0)), lax.rsqrt(self.variances[0])[:, None]
+        offsets = (self.means - centre[None]) * unit.T
+        columns = residuals(as_features(x), centre[:, None])[1] * unit
+        distances, ones = sum_rows(offsets**2)[:, None], jnp.ones_like(columns[:1])
+        terms = jnp.vstack([columns, sum_rows(columns.T**2)[None], ones])
+        parts = offsets, jnp.full_like(distances, -0.5), self.peaks()[:, None] - distances / 2
+        short = self.expand(x)._replace(terms=terms, coefficients=jnp.hstack(parts))
+        return table_by_product(short, partial(self.exact_table, x))
+
+
+def marginal(covariance: Array, present: Array) -> Array:
+    """The covariance of the present features, with the identity in place of the others."""
+    identity = jnp.eye(len(covariance), dtype=covariance.dtype)
+    return jnp.where(outer(present, present), covariance, identity)
+
+
+class FullGaussians(NamedTuple):
+    """Gaussians with full covariances."""
+
+    means: Float[Array, "states features"]
+    covariances: Float[Array, "states features features"]
+
+    def expand(self, x: Observations) -> Expansion:
+        whiteners, log_determinants = whiten(self.covariances)
+        precisions = einsum("kji,kjl->kil", whiteners, whiteners)
+        centre = _centre(self.means, jnp.diagonal(precisions, axis1=1, axis2=2))
+        offsets, size = self.means - centre, x.shape[1]
+        slopes = einsum("kij,kj->ki", precisions, offsets)
+        constants = -0.5 * ((slopes * offsets).sum(1) + log_determinants + size * LOG_TAU)
+        # One quadratic form in [x, 1].
+        upper = jnp.concatenate([-0.5 * precisions, jnp.zeros_like(slopes)[..., None]], 2)
+        lower = jnp.concatenate([slopes, constants[:, None]], 1)
+        coefficients = jnp.concatenate([upper.reshape(len(lower), -1), lower], 1)
+        reach = jnp.sqrt(offsets**2 + jnp.diagonal(self.covariances, axis1=1, axis2=2))
+        cancellation = (jnp.abs(precisions) * outer(reach, reach)).sum((1, 2))
+
+        def from_sums(sums: Array) -> Moments:
+            sums = sums.reshape(-1, size + 1, size + 1)
+            return Moments(sums[:, -1, -1:], sums[:, -1, :-1], sums[:, :-1, :-1]).about(offsets)
+
+        columns = stored(pad_axis(residuals(x, centre)[1].T, size + 1, fill=1))
+        terms = (columns[:, None] * columns).reshape(-1, len(x))
+        return Expansion(
+            terms, coefficients, _cancellation(cancellation, x), partial(_checked, from_sums)
+        )
+
+    def exact_table(self, x: Observations) -> Table:
+        columns = as_features(x)
+
+        def whole(mean: Array, whitener: Array, log_determinant: Array) -> Array:
+            squares = einsum("ij,jn->in", whitener, columns - mean[:, None]) ** 2
+            distances = sum(squares) if len(mean) <= 32 else squares.sum(0)
+            return -0.5 * (distances + log_determinant + len(mean) * LOG_TAU)
+
+        def gappy(mean: Array, covariance: Array, x: Observations) -> Array:
+            present, difference = residuals(x, mean)
+            whiteners, log_determinants = whiten(marginal(covariance, present))
+            white = einsum("nij,nj->ni", whiteners, difference)
+            return -0.5 * ((white**2).sum(1) + log_determinants + present.sum(1) * LOG_TAU)
+
+        return shortcut(
+            _none_missing(x),
+            lambda: map_states(whole, self.means, *whiten(self.covariances)),
+            lambda: lax.map(
+                lambda own: _in_pieces(partial(gappy, *own), x).ravel()[: len(x)], self
+            ),
+        ).T
+
+    def exact_moments(self, x: Observations, weights: Table, known: Known = None) -> Moments:
+        columns = pad_axis(as_features(x), x.shape[1] + 1, fill=1)
+
+        def sums(differences: Array, weights: Array) -> Moments:
+            """With a last row of ones, one product holds all three sums."""
+            every = einsum("in,jn->ij", differences * weights, differences)
+            return Moments(every[-1, -1:], every[-1, :-1], every[:-1, :-1])
+
+        def whole(mean: Array, weights: Array) -> Moments:
+            return sums(columns - pad_axis(mean, len(columns))[:, None], weights)
+
+        def gappy(mean: Array, covariance: Array, x: Observations, weights: Array) -> Moments:
+            """Missing features enter by their mean and covariance given the present ones."""
+            present, difference = residuals(x, mean)
+            whiteners, _ = whiten(marginal(covariance, present))
+            gains = einsum("nij,njk->nik", whiteners, present[..., None] * covariance)
+            expected = einsum("nik,nij,nj->nk", gains, whiteners, difference)
+            spread = covariance - einsum("nij,nik->njk", gains, gains)
+            spread = einsum("n,nij->ij", weights, spread * outer(~present, ~present))
+            count, first, second = sums(
+                pad_axis(jnp.where(present, difference, expected).T, len(columns), fill=1), weights
+            )
+            return Moments(count, first, second + spread)
+
+        def of_gappy(state: tuple[Array, Array, Array]) -> Moments:
+            pieces = _in_pieces(partial(gappy, *state[:2]), x, state[2])
+            return Moments(*(part.sum(0) for part in pieces))
+
+        return shortcut(
+            _none_missing(x),
+            lambda: _each_state(whole, known, self.means, weights.T),
+            lambda: lax.map(of_gappy, (*self, weights.T)),
+        )
+
+    def _expansion_pays(self) -> bool:
+        """Writing the D² terms of an observation pays only if many states then share them."""
+        return len(self.means) >= 2 * self.means.shape[1]
+
+    def table(self, x: Observations) -> Table:
+        """The log-densities."""
+        return _by_product(self, x) if self._expansion_pays() else self.exact_table(x)
+
+    def moments(self, x: Observations, weights: Table) -> Moments:
+        """The statistics."""
+        exact = partial(self.exact_moments, x, weights)
+        return (
+            statistics_by_product(self.expand(x), weights, exact)
+            if self._expansion_pays()
+            else exact()
+        )
+
+    def peaks(self) -> Float[Array, " states"]:
+        """The log-density at each mean."""
+        return -0.5 * (whiten(self.covariances)[1] + self.means.shape[1] * LOG_TAU)
+
+    def draw(self, noise: Observations, states: Array) -> Observations:
+        """Observations from the given states, made of standard normal `noise`."""
+        return self.means[states] + einsum("nij,nj->ni", cholesky(self.covariances)[states], noise)
+
+
+type Gaussians = DiagonalGaussians | FullGaussians
+
+
+def _in_pieces(function: Callable[..., PyTree], *rows: Array) -> PyTree:
+    """Map over runs of rows so short that a D x D matrix for each is no larger than the data."""
+    size = even_size(len(rows[0]), max(len(rows[0]) // rows[0].shape[1], 64))
+    return lax.map(
+        jax.checkpoint(lambda piece: function(*piece)), [split_rows(v, size) for v in rows]
+    )
+
+
+def _by_product(gaussians: Gaussians, x: Observations) -> Table:
+    return table_by_product(gaussians.expand(x), partial(gaussians.exact_table, x))
+
+
+@jax.custom_jvp
+def _by_difference(gaussians: DiagonalGaussians, x: Observations) -> Table:
+    """Its own derivative would need a reduction for each feature, so it borrows the product's."""
+    return gaussians.exact_table(x)
+
+
+_by_difference.defjvp(partial(jax.jvp, _by_product))
+
+
+def gaps_of(x: Observations) -> Observations:
+    """Zeros, missing wherever `x` is."""
+    return jnp.where(jnp.isnan(x), jnp.nan, jnp.zeros_like(x))
+
+
+def with_distances[T](
+    gaussians: Gaussians, x: Observations, use: Callable[[Array, Array, Array], T]
+) -> T:
+    """`use(distances, peaks, sizes)`, each over only the features that are present.
+
+    They are the squared Mahalanobis distances `(K, N)`, the log-densities at the means and the
+    numbers of features. With nothing missing, one column of the last two stands for all N.
+    """
+
+    def given(gaussians: Gaussians, peaks: Array, sizes: Array) -> T:
+        distances = 2 * (peaks - gaussians.table(x).T)
+        return use(jnp.where(distances < 0, 0, distances), peaks, sizes)
+
+    def whole(gaussians: Gaussians) -> T:
+        return given(gaussians, gaussians.peaks()[:, None], jnp.full(1, x.shape[1]))
+
+    def gappy() -> T:
+        centred = gaussians._replace(means=jnp.zeros_like(gaussians.means))
+        return given(gaussians, centred.exact_table(gaps_of(x)).T, (~jnp.isnan(x)).sum(1))
+
+    return shortcut(_none_missing(x), whole, gappy, gaussians)

@@ -1,0 +1,1 @@
+"""Starting points for training, made from data on the host."""
