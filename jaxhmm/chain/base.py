@@ -1,7 +1,7 @@
 """What every kind of chain offers: log-likelihoods in; scores, marginals and statistics out."""
 
 import abc
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,11 @@ from ..core.priors import Regulariser
 from ..kernels import recursions
 from ..kernels.arithmetic import weighted_log
 from ..kernels.arrays import as_float, pad_axis
+from ..kernels.blocks import Blocks
 from ..kernels.logspace import Filtered
 from ..kernels.transitions import Transitions
 from ..kernels.trees import replace
-from ..kernels.trellis import Trellis
+from ..kernels.trellis import Lanes, Trellis
 
 type LogEmissions = Float[ArrayLike, "steps states"]
 type Length = Int[ArrayLike, ""] | None
@@ -52,6 +53,15 @@ class Chain(Parametrised):
     a padded sequence ends, and `inputs` are for chains whose transitions depend on them.
     """
 
+    # Whether all examples have the same moves at every step, so their statistics can be pooled.
+    homogeneous: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """What a parent promised of its moves does not hold for a subclass with others."""
+        super().__init_subclass__(**options)
+        if vars(cls).keys() & {"dynamics", "statistics", "smooth", "trellis"}:
+            cls.homogeneous = vars(cls).get("homogeneous", False)
+
     @property
     @abc.abstractmethod
     def num_states(self) -> int:
@@ -82,6 +92,11 @@ class Chain(Parametrised):
     def horizon(self) -> int | None:
         """The most steps that the chain has moves for, if its moves are tied to steps."""
         return None
+
+    @property
+    def forgets(self) -> bool:
+        """Whether a `homogeneous` chain soon loses track of how it started."""
+        return False
 
     def statistics(self, first: Array, counts: Array, inputs: Inputs) -> PyTree:
         """What `update` needs, from the first step's marginals and the expected moves."""
@@ -116,8 +131,46 @@ class Chain(Parametrised):
     ) -> Posterior:
         """The log-likelihood, the state probabilities given all steps, and EM's statistics."""
         total, marginals, counts = recursions.smooth(self.trellis(log_emissions, length, inputs))
-        statistics = self.statistics(marginals[:, 0], counts, inputs)
-        return Posterior(total, self.by_state(marginals.T), statistics)
+        statistics = self.statistics(marginals[0], counts, inputs)
+        return Posterior(total, self.by_state(marginals), statistics)
+
+    def smooth_batch(
+        self, log_emissions: Array, blocks: Blocks, lengths: Array, weights: Array
+    ) -> Posterior:
+        """`smooth` for a `homogeneous` chain on many sequences, whose statistics it adds up.
+
+        The rows of `log_emissions` and of the marginals are the steps of all, folded by `blocks`.
+        The marginals are multiplied by their sequence's weight.
+        """
+        log_initial, moves, log_final = self.dynamics()
+        evidence = log_emissions.T.reshape(-1, blocks.size, blocks.width)
+        steps = -blocks.left(jnp.zeros_like(lengths))
+        evidence = self._bounded(evidence, steps, blocks.left(lengths), log_initial, log_final)
+        moves = replace(moves, log_probs=moves.log_probs[..., None].astype(evidence.dtype))
+        total, marginals, counts = recursions.smooth_lanes(
+            Lanes(blocks, evidence, moves, lengths), weights
+        )
+        first = marginals[:, 0, :: blocks.count].sum(1)
+        by_state = marginals.reshape(self.num_states, self.nodes_per_state, -1).sum(1).T
+        return Posterior(total, by_state, self.statistics(first, counts, None))
+
+    def _bounded(
+        self,
+        log_emissions: Array,
+        steps: Array,
+        left: Array,
+        log_initial: Array,
+        log_final: Array | None,
+    ) -> Array:
+        """Each node's evidence, on the first axis, given the `steps` gone and those `left`."""
+        evidence, sites = (
+            jnp.repeat(log_emissions, self.nodes_per_state, 0),
+            range(1, log_emissions.ndim),
+        )
+        evidence += jnp.where(steps[None] == 0, jnp.expand_dims(log_initial, sites), 0)
+        if log_final is not None:
+            evidence += jnp.where(left[None] == 1, jnp.expand_dims(log_final, sites), 0)
+        return jnp.where(left[None] > 0, evidence, 0)
 
     def filter(
         self, log_emissions: LogEmissions, length: Length = None, inputs: Inputs = None
@@ -126,7 +179,7 @@ class Chain(Parametrised):
         trellis = self.trellis(log_emissions, length, inputs, causal=True)
         probs, increments = recursions.causal(trellis)
         inside = jnp.arange(len(increments)) < trellis.length
-        probs = jnp.where(inside[:, None], self.by_state(probs.T), 0)
+        probs = jnp.where(inside[:, None], self.by_state(probs), 0)
         return Filtered(probs, jnp.where(inside, increments, 0))
 
     def viterbi(
@@ -184,12 +237,9 @@ class Chain(Parametrised):
         log_initial, transitions, log_final = self.dynamics(inputs)
         steps = jnp.arange(len(evidence))
         end = len(steps) if length is None else jnp.minimum(length, len(steps))
-        evidence = jnp.repeat(evidence.T, self.nodes_per_state, 0)
-        evidence += jnp.where(steps == 0, log_initial[:, None], 0)
-        if log_final is not None and not causal:
-            evidence += jnp.where(steps == end - 1, log_final[:, None], 0)
-        if length is not None:
-            evidence = jnp.where(steps < end, evidence, 0)
+        evidence = self._bounded(
+            evidence.T, steps, end - steps, log_initial, None if causal else log_final
+        ).T
         log_probs = transitions.log_probs.astype(evidence.dtype)
         if self.horizon:
             log_probs = pad_axis(log_probs[: len(steps)], len(steps), fill=-jnp.inf)

@@ -1,6 +1,6 @@
 """The explicit-duration (hidden semi-Markov) chain."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -77,6 +77,8 @@ class DurationChain(Chain):
 
     jumps: MarkovChain
     hazards: Float[Array, "states ages 2"]
+
+    homogeneous: ClassVar[bool] = True
 
     def __init__(self, jumps: MarkovChain, durations: Any, tail: Any = 0.0) -> None:
         xp = array_module((durations, tail))

@@ -1,7 +1,7 @@
 """The ordinary Markov chain, dense or banded."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from ..constraints import Constraint, Simplex
 from ..core.priors import Regulariser
 from ..kernels.arithmetic import safe_log
 from ..kernels.arrays import as_float
-from ..kernels.transitions import Band, Dense
+from ..kernels.transitions import Band, Dense, goes_both_ways
 from ..kernels.trees import is_concrete, replace
 from .base import Chain, Dynamics, Inputs
 from .counts import estimate_moves, log_dirichlet
@@ -50,6 +50,8 @@ class MarkovChain(Chain):
     offsets: tuple[int, ...] | None = eqx.field(static=True)
     # The only state in which a path may start and the only one in which it may end, if so held.
     ends: tuple[int, int] | None = eqx.field(static=True)
+
+    homogeneous: ClassVar[bool] = True
 
     def __init__(self, initial: Any, transition: Any, final: Any = None) -> None:
         self.initial, self.transition = as_float(initial), as_float(transition)
@@ -107,6 +109,10 @@ class MarkovChain(Chain):
     @property
     def num_states(self) -> int:
         return self.initial.shape[-1]
+
+    @property
+    def forgets(self) -> bool:
+        return self.offsets is None or goes_both_ways(self.offsets)
 
     def constraints(self) -> dict[str, Constraint | None]:
         return {"initial": Simplex(), "transition": Simplex(), "final": None}

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from ..kernels.arrays import as_rows
+from ..kernels.blocks import Blocks
 
 
 @jax.tree_util.register_static
@@ -46,6 +47,26 @@ class Example(NamedTuple):
         used = jnp.moveaxis(self.mask, axis, 0).reshape(self.mask.shape[axis], -1).any(1)
         return jnp.where(used, jnp.arange(1, len(used) + 1), 0).max()
 
+    def lengths(self) -> Array:
+        """The length of each sequence in a batch."""
+        if self.mask is None:
+            return jnp.full(len(self.x), self.x.shape[1], jnp.int32)
+        if self.complete:
+            return self.mask.sum(1, dtype=jnp.int32)
+        return jax.vmap(lambda mask: Example(None, mask).extent(0))(self.mask).astype(jnp.int32)
+
+    def as_rows(self, blocks: Blocks) -> Example:
+        """A batch of sequences as one example, whose sites are all their steps, folded."""
+
+        def rows(values: Array, fill: Any = None) -> Array:
+            folded = blocks.fold(values, fill)
+            return folded.reshape(*folded.shape[:-2], -1).T
+
+        x, inputs, states = jax.tree.map(rows, (self.x, self.inputs, self.states))
+        # Past its end a chain gives no weight to anything, so only gaps need a mask.
+        mask = None if self.complete or self.mask is None else rows(self.mask, False)
+        return Example(x, mask, inputs, states, None, self.complete)
+
     def cleaned(self) -> tuple[Example, Bool[Array, "*sites"]]:
         """Which sites are observed, and the example with one such site's values at the others.
 
@@ -67,3 +88,30 @@ class Example(NamedTuple):
         if inputs is not None and self.mask is not None:
             inputs = fill(inputs, self.mask | jnp.isfinite(inputs).all(-1))
         return self._replace(x=fill(self.x, observed), inputs=inputs), observed
+
+
+class Packed(NamedTuple):
+    """A batch with its observations stored as a model's scans read them, if that is by `blocks`.
+
+    Folding them costs as much as a third of an E-step, and so is done once for all iterations:
+    XLA cancels the unfolding in `batch` against the model's own folding.
+    """
+
+    stored: Example
+    blocks: Blocks | None
+
+    @classmethod
+    def of(cls, batch: Example, blocks: Blocks | None) -> Packed:
+        """Pack NumPy or traced arrays."""
+        return cls(
+            batch if blocks is None else batch._replace(x=blocks.fold(batch.x, None)), blocks
+        )
+
+    @property
+    def batch(self) -> Example:
+        """The batch as it was."""
+        return (
+            self.stored
+            if self.blocks is None
+            else self.stored._replace(x=self.blocks.unfold(self.stored.x))
+        )

@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray, PyTree
 
 from ..kernels.arithmetic import einsum
 from ..kernels.arrays import as_rows
+from ..kernels.blocks import Blocks
 from . import shell
 from .example import Example
 from .parameters import Parametrised
@@ -64,6 +65,8 @@ class Model(Parametrised):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if vars(cls).keys() & {"e_step", "chain_arguments"} and "e_steps" not in vars(cls):
+            cls.e_steps = Model.e_steps  # A parent's quicker way would pass these by.
         cls.is_iterative = cls.warm_start is not Model.warm_start
 
     @property
@@ -105,16 +108,22 @@ class Model(Parametrised):
         total = functools.partial(einsum, "n,n...->...", batch.weight)
         return found._replace(statistics=jax.tree.map(total, found.statistics))
 
+    def blocks(self, shape: tuple[int, ...]) -> Blocks | None:
+        """How `e_steps` folds a batch with sites of this shape, if it does."""
+        return None
+
     def warm_start(self, example: Example) -> PyTree:
         """Where an example's first E-step starts."""
         return None
 
     def footprint(self, sites: tuple[int, ...]) -> int:
         """About how many elements the largest array for one example has, to size batches by."""
-        # Working arrays seldom hold all of a large state's parameters for each site.
+        return math.prod(sites) * max(self.emission.num_states, self._working_size())
+
+    def _working_size(self) -> int:
+        """The emission's working space for each site; seldom all of a large state's parameters."""
         size = self._state_size()
-        working = min(size // 2, max(2 * self.emission.num_features, size // 8))
-        return math.prod(sites) * max(self.emission.num_states, working)
+        return max(min(size // 2, max(2 * self.emission.num_features, size // 8)), 1)
 
     def _state_size(self) -> int:
         """The parameters of one state, a guide to the emission's working space for each site."""

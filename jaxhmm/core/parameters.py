@@ -1,8 +1,9 @@
 """Modules that declare their parameters, and the dotted names by which users refer to them."""
 
 import dataclasses
+import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
@@ -11,6 +12,41 @@ from jax import Array
 
 from ..constraints import Constraint, Real
 from ..kernels.trees import is_concrete
+
+
+@jax.tree_util.register_pytree_node_class
+class _Method:
+    """A bound method that is a pytree, so that `eqx.filter_jit` sees its module's arrays.
+
+    Equinox has its own, but making a few of those takes as long as a small job does.
+    """
+
+    def __init__(self, function: Any, module: Any) -> None:
+        self.__func__, self.__self__, self.__doc__ = function, module, function.__doc__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        bound = types.MethodType(self.__func__, self.__self__)
+        return bound if name == "__wrapped__" else getattr(bound, name)
+
+    def __eq__(self, other: Any) -> bool:
+        same = isinstance(other, _Method) and self.__func__ is other.__func__
+        return same and self.__self__ is other.__self__
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, id(self.__self__)))
+
+    def __reduce__(self) -> tuple:
+        return getattr, (self.__self__, self.__func__.__name__)
+
+    def tree_flatten(self) -> tuple:
+        return (self.__self__,), self.__func__
+
+    @classmethod
+    def tree_unflatten(cls, function: Any, children: Any) -> Self:
+        return cls(function, *children)
 
 
 class Parametrised(eqx.Module):
@@ -35,6 +71,13 @@ class Parametrised(eqx.Module):
     def __hash__(self) -> int:
         """By identity, as arrays have no hash and `jax.jit(model.score)` needs one."""
         return id(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            found = object.__getattribute__(self, name)
+            is_own = type(found) is types.MethodType and found.__self__ is self
+            return _Method(found.__func__, self) if is_own and name[:2] != "__" else found
 
     def __check_init__(self) -> None:
         for name, constraint in self.constraints().items():

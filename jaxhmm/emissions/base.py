@@ -13,8 +13,8 @@ from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 from ..core import shell
 from ..core.parameters import Parametrised
 from ..core.priors import Regulariser
+from ..kernels.derivatives import tabulate
 from ..kernels.expansions import Expansion, Observations, Table
-from ..kernels.sums import tabulate
 from ..kernels.trees import replace
 from .floors import variance_floor
 

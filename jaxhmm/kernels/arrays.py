@@ -31,13 +31,17 @@ def as_float(values: Any) -> Array:
     return jax.device_put(values.copy()) if isinstance(values, np.ndarray) else values
 
 
-def pad_axis(values: Array, size: int, axis: int = 0, fill: Any = 0) -> Array:
+def pad_axis(values: Any, size: int, axis: int = 0, fill: Any = 0) -> Any:
     """Extend one axis to `size` at its end, with `fill`, or if that is None with the last entry."""
-    widths = [(0, 0)] * values.ndim
+    if size == values.shape[axis]:
+        return values
+    widths, xp = [(0, 0)] * values.ndim, np if isinstance(values, np.ndarray) else jnp
     widths[axis] = (0, size - values.shape[axis])
-    if fill is None:
-        return jnp.pad(values, widths, mode="edge")
-    return jnp.pad(values, widths, constant_values=fill)
+    return (
+        xp.pad(values, widths, mode="edge")
+        if fill is None
+        else xp.pad(values, widths, constant_values=fill)
+    )
 
 
 def even_size(count: int, most: int) -> int:

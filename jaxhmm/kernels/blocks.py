@@ -6,29 +6,26 @@ answer, to rounding, and usually takes one pass after a short run-up. A chain th
 gets there too, one block a pass.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from .arithmetic import einsum, safe_divide
-from .arrays import even_size, pad_axis, split_rows
-from .device import on_cpu
+from .arithmetic import safe_divide
+from .arrays import pad_axis
+from .device import on_cpu, varying_like
+from .shortcuts import everywhere
 
 type Step = Callable[[Array, PyTree], tuple[Array, PyTree]]
 type Same = Callable[[Array, Array], Array]
 
 _SHORTEST_BLOCK = 256
 _RUN_UP = 96
-
-
-def count_blocks(steps: int, lanes: int) -> int:
-    """Enough blocks to fill the machine's width, if there are enough steps to be worth cutting."""
-    most = min((128 if on_cpu() else 8192) // lanes, steps // _SHORTEST_BLOCK)
-    return 1 << most.bit_length() - 1 if most >= 8 else 1
 
 
 def same_logs(a: Array, b: Array) -> Array:
@@ -39,127 +36,142 @@ def same_logs(a: Array, b: Array) -> Array:
 
 def same_ratios(a: Array, b: Array) -> Array:
     """Whether two messages are proportional, in even their smallest entries."""
-    a, b = safe_divide(a, a.max(0)), safe_divide(b, b.max(0))
+    a, b = safe_divide(a, a.max(0, keepdims=True)), safe_divide(b, b.max(0, keepdims=True))
     return ~(jnp.abs(a - b) > 32 * jnp.finfo(a.dtype).eps * a)
 
 
-class Blocks(NamedTuple):
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Blocks:
     """How `lanes` chains of `steps` are each cut into `count` blocks.
 
-    A folded array is `(step in the block, ..., lanes x count)`, so that each step of a scan is
-    wide vector work. The end is padded with zeros, which stand for steps outside the chain.
+    A folded array is `(..., step in the block, lanes x count)`. Each step of a scan is then wide
+    vector work, and with its last two axes as one it is what matrix products take.
+
+    Attributes:
+        differentiable: Whether scans must be `lax.scan`, which is slower as it moves their axes.
     """
 
     lanes: int
     steps: int
-    count: int
+    count: int = 1
+    differentiable: bool = False
+
+    @classmethod
+    def of(cls, lanes: int, steps: int, forgets: bool) -> Blocks:
+        """Enough blocks to fill the machine's width, if the chain `forgets` and is long enough."""
+        most = min((128 if on_cpu() else 8192) // lanes, steps // _SHORTEST_BLOCK)
+        worthwhile = (
+            forgets and most >= 2 and most * lanes >= 8 and lanes < (24 if on_cpu() else 8192)
+        )
+        return cls(lanes, steps, 1 << most.bit_length() - 1 if worthwhile else 1)
 
     @property
     def size(self) -> int:
         """The steps in a block."""
         return -(-self.steps // self.count)
 
-    def fold(self, values: Array) -> Array:
-        """From `(lanes, ..., steps)`."""
-        if self.count == 1:
-            return values.swapaxes(0, -1)
-        values = pad_axis(values, self.count * self.size, -1)
-        values = values.reshape(*values.shape[:-1], self.count, self.size)
-        values = jnp.moveaxis(values, (-1, 0), (0, -2))
-        return values.reshape(*values.shape[:-2], -1)
+    @property
+    def width(self) -> int:
+        """The blocks of all lanes."""
+        return self.lanes * self.count
+
+    def fold(self, values: Any, fill: Any = 0) -> Any:
+        """From `(lanes, steps, ...)`, with `fill`, or if that is None the last step, at the end."""
+        values = pad_axis(values, self.count * self.size, 1, fill)
+        values = values.reshape(self.width, self.size, *values.shape[2:])
+        return values.transpose(*range(2, values.ndim), 1, 0)
 
     def unfold(self, values: Array) -> Array:
-        """Back to `(lanes, ..., steps)`."""
-        if self.count == 1:
-            return values.swapaxes(0, -1)
-        values = values.reshape(*values.shape[:-1], self.lanes, self.count)
-        values = jnp.moveaxis(values, (0, -2), (-1, 0))
-        return values.reshape(*values.shape[:-2], -1)[..., : self.steps]
+        """Back to `(lanes, steps, ...)`."""
+        values = values.transpose(-1, -2, *range(values.ndim - 2))
+        return values.reshape(self.lanes, -1, *values.shape[2:])[:, : self.steps]
 
-    def before(self, ends: Array) -> Array:
-        """Which steps, folded, come before each lane's entry in `ends`."""
-        left = ends[:, None] - self.size * jnp.arange(self.count, dtype=ends.dtype)
-        return jnp.arange(self.size, dtype=ends.dtype)[:, None] < left.ravel()
+    def spread(self, values: Array) -> Array:
+        """From a last axis of lanes to one of their blocks."""
+        return jnp.repeat(values, self.count, -1)
 
     def per_lane(self, values: Array) -> Array:
-        """From `(..., lanes x count)` to each lane's sum, `(lanes, ...)`."""
+        """From a last axis of blocks to each lane's sum, `(lanes, ...)`."""
         return jnp.moveaxis(values.reshape(*values.shape[:-1], self.lanes, -1).sum(-1), -1, 0)
 
-    def total(self, values: Array) -> Array:
-        """Each lane's sum of a folded number a step, as a tree, so that rounding does not grow."""
-        while len(values) > 1:
-            pieces = split_rows(values, even_size(len(values), 512))
-            values = einsum("s,psb->pb", jnp.ones(pieces.shape[1], pieces.dtype), pieces)
-        return self.per_lane(values[0])
+    def left(self, ends: Array) -> Array:
+        """At each folded step, how far it is to its lane's entry in `ends`."""
+        starts = self.size * jnp.arange(self.count, dtype=ends.dtype)
+        return (ends[:, None] - starts[None]).reshape(1, -1) - jnp.arange(
+            self.size, dtype=ends.dtype
+        )[:, None]
+
+    def at(self, values: Array, steps: Array) -> Array:
+        """From folded `values`, each lane's at its entry in `steps`, `(..., lanes)`."""
+        blocks = jnp.arange(self.lanes, dtype=steps.dtype) * self.count + steps // self.size
+        return values.at[..., steps % self.size, blocks].get(mode="clip")
+
+    def following(self, values: Array) -> Array:
+        """At each folded step, the next step's value; zero after the last."""
+        is_last = np.arange(self.width) % self.count == self.count - 1
+        across = jnp.where(
+            np.expand_dims(is_last, tuple(range(values.ndim - 1))),
+            0,
+            jnp.roll(values[..., :1, :], -1, -1),
+        )
+        return jnp.concatenate([values[..., 1:, :], across], -2)
 
     def scan(
         self, step: Step, start: Array, rows: PyTree, same: Same, reverse: bool = False
     ) -> tuple[Array, PyTree]:
-        """`lax.scan` over folded `rows` from `start`, `(..., lanes)`.
+        """`lax.scan` over folded `rows` from `start`, `(..., lanes x count)`, with folded outputs.
 
         With more than one block there is no last carry, and `start` stands in for it.
         """
-        # Transposing is ten times slower when strides are large powers of two, as everything then
-        # lands in a few sets of the cache. So outputs are stored with an odd number of rows.
-        states, width = len(start), start.size * self.count
-        spare_row = on_cpu() and start.ndim == 2 and states % 2 == 0 and width % 64 == 0
+        start = varying_like(start, rows)
+        if self.differentiable:
+            rows = jax.tree.map(lambda v: jnp.moveaxis(v, -2, 0), rows)
+            end, outputs = lax.scan(step, start, rows, reverse=reverse)
+            return end, jax.tree.map(lambda v: jnp.moveaxis(v, 0, -2), outputs)
+        size = jax.tree.leaves(rows)[0].shape[-2]
 
-        def padded_step(carry: Array, row: PyTree) -> tuple[Array, PyTree]:
-            carry, output = step(carry, row)
-            rows = states + spare_row
-            return carry, jax.tree.map(lambda v: pad_axis(v, rows) if v.ndim == 2 else v, output)
+        def at(index: Any) -> PyTree:
+            return jax.tree.map(
+                lambda v: lax.dynamic_index_in_dim(v, index, v.ndim - 2, False), rows
+            )
 
+        def advance(turn: Array, state: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+            index = jnp.asarray(size - 1 - turn if reverse else turn).astype(jnp.uint32)
+            carry, output = step(state[0], at(index))
+            store = lambda all, new: lax.dynamic_update_index_in_dim(all, new, index, all.ndim - 2)  # noqa: E731
+            return carry, jax.tree.map(store, state[1], output)
+
+        def blank(like: Any) -> Array:
+            return jnp.zeros((*like.shape[:-1], size, like.shape[-1]), like.dtype)
+
+        outputs = varying_like(
+            jax.tree.map(blank, jax.eval_shape(lambda: step(start, at(0))[1])), start
+        )
         if self.count == 1:
-            end, outputs = lax.scan(padded_step, start, rows, reverse=reverse)
-        else:
-            places = jnp.arange(self.lanes * self.count) % self.count
-            leads = places == (self.count - 1 if reverse else 0)
-            end, guess = start, jnp.repeat(start, self.count, -1)
-            outputs = _until_joined(padded_step, guess, rows, same, leads, self.count, reverse)
-        return end, jax.tree.map(lambda v: v[:, :states] if v.ndim == 3 else v, outputs)
+            return lax.fori_loop(0, size, advance, (start, outputs))
+        return start, self._until_joined(advance, start, outputs, same, reverse)
 
+    def _until_joined(
+        self, advance: Callable, guess: Array, outputs: PyTree, same: Same, reverse: bool
+    ) -> PyTree:
+        """Scan all blocks again and again, until each starts where the one before it ends."""
+        leads = np.arange(self.width) % self.count == (self.count - 1 if reverse else 0)
+        leads, run_up = np.expand_dims(leads, tuple(range(guess.ndim - 1))), self.size - _RUN_UP
 
-def scan_steps(
-    step: Step,
-    start: Array,
-    inputs: PyTree,
-    same: Same,
-    count: int,
-    reverse: bool = False,
-    prepare: Callable[[PyTree], PyTree] = lambda rows: rows,
-) -> tuple[Array, PyTree]:
-    """`Blocks.scan` for inputs and outputs `(lanes, ..., steps)`. `prepare` sees them folded."""
-    lanes, *_, steps = jax.tree.leaves(inputs)[0].shape
-    blocks = Blocks(lanes, steps, count)
-    rows = prepare(jax.tree.map(blocks.fold, inputs))
-    end, outputs = blocks.scan(step, start, rows, same, reverse)
-    return end, jax.tree.map(blocks.unfold, outputs)
+        def run_pass(state: tuple, skipped: Any) -> tuple:
+            passes, _, starts, outputs = state
+            ends, outputs = lax.fori_loop(skipped, self.size, advance, (starts, outputs))
+            wanted = jnp.where(leads, guess, jnp.roll(ends, -1 if reverse else 1, -1))
+            joined = (passes > 0) & (everywhere(same(starts, wanted)) | (passes == self.count))
+            return passes + 1, joined, wanted, outputs
 
+        def unjoined(state: tuple) -> Array:
+            return ~state[1]
 
-def _until_joined(
-    step: Step, guess: Array, rows: PyTree, same: Same, leads: Array, blocks: int, reverse: bool
-) -> PyTree:
-    """Scan all blocks again and again, until each but the `leads` starts where the last ends."""
-    size = len(jax.tree.leaves(rows)[0])
-
-    def advance(count: Array, state: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        index = (size - 1 - count if reverse else count).astype(jnp.uint32)
-        row = jax.tree.map(lambda rows: lax.dynamic_index_in_dim(rows, index, 0, False), rows)
-        carry, output = step(state[0], row)
-
-        def store(rows: Array, new: Array) -> Array:
-            return lax.dynamic_update_index_in_dim(rows, new, index, 0)
-
-        return carry, jax.tree.map(store, state[1], output)
-
-    def run_pass(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        passes, _, starts, outputs = state
-        skipped = jnp.where(passes == 0, size - _RUN_UP, 0)
-        ends, outputs = lax.fori_loop(skipped, size, advance, (starts, outputs))
-        wanted = jnp.where(leads, guess, jnp.roll(ends, -1 if reverse else 1, -1))
-        joined = (passes > 0) & (same(starts, wanted).all() | (passes == blocks))
-        return passes + 1, joined, wanted, outputs
-
-    shapes = jax.eval_shape(step, guess, jax.tree.map(lambda rows: rows[0], rows))[1]
-    outputs = jax.tree.map(lambda like: jnp.zeros((size, *like.shape), like.dtype), shapes)
-    return lax.while_loop(lambda state: ~state[1], run_pass, (0, False, guess, outputs))[3]
+        state = 0, varying_like(np.False_, guess), guess, outputs
+        if on_cpu():  # One loop to compile. A GPU would wait for the host at each of its steps.
+            return lax.while_loop(
+                unjoined, lambda s: run_pass(s, jnp.where(s[0] == 0, run_up, 0)), state
+            )[3]
+        return lax.while_loop(unjoined, lambda s: run_pass(s, 0), run_pass(state, run_up))[3]

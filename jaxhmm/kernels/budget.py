@@ -13,6 +13,7 @@ from .device import on_cpu
 # A chunk's working arrays come to about this many times its largest one, which leaves the device
 # room for its data and for a second chunk.
 _WORKING_ARRAYS = 32
+_SHARE, _LANES, _OVER = 4, 40, 4
 
 
 def device_memory() -> int:
@@ -29,11 +30,12 @@ def chunk_budget() -> int:
 
 def examples_per_chunk(footprint: int, sites: tuple[int, ...]) -> int:
     """How many examples belong in a chunk, if each one's largest array has `footprint` elements."""
-    most = chunk_budget() // footprint
-    if len(sites) == 1 and on_cpu():
-        # A scan over few sequences is all overhead, so they may outgrow the cache.
-        most = max(most, min(16, 16 * chunk_budget() // footprint))
-    return max(most, 1)
+    budget = chunk_budget()
+    if len(sites) > 1 or not on_cpu():
+        return max(budget // footprint, 1)
+    # Sequences have several arrays of that size. But a scan over few of them is all overhead, so
+    # those may outgrow the cache.
+    return max(budget // _SHARE // footprint, min(_LANES, _OVER * budget // footprint), 1)
 
 
 def map_in_groups(function: Callable[[Any], Any], items: PyTree, most: int) -> Any:

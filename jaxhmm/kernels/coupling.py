@@ -15,7 +15,7 @@ from jaxtyping import PyTree
 
 from .device import stored
 from .reach import Reach
-from .sums import sum_rows, sum_terms
+from .sums import sum_terms
 
 if TYPE_CHECKING:
     from ..core.example import Example
@@ -103,8 +103,8 @@ def shared_by_lines(coupling: Coupling, sites: tuple[int, ...]) -> Coupling:
         return jnp.broadcast_to(across[:, None], (len(across), *sites))
 
     return Coupling(
-        lambda across: sum_rows(coupling.vertical(columns(across))),
-        lambda down: sum_rows(coupling.horizontal(rows(down)).swapaxes(1, 2)),
+        lambda across: coupling.vertical(columns(across)).sum(-1),
+        lambda down: coupling.horizontal(rows(down)).swapaxes(1, 2).sum(-1),
         lambda down, across: coupling.statistics(rows(down), columns(across)),
         lambda down, across: coupling.impossible(rows(down), columns(across)),
     )

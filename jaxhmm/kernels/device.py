@@ -26,7 +26,8 @@ def stored(values: Array) -> Array:
     """
     if not (on_cpu() and isinstance(values, Tracer)):
         return values
-    return lax.optimization_barrier(values.ravel()).reshape(values.shape)
+    # The first barrier stops the fusion. The second, on a flat array, fixes the order.
+    return lax.optimization_barrier(lax.optimization_barrier(values).ravel()).reshape(values.shape)
 
 
 def varying_like[T](tree: T, others: PyTree) -> T:

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, PyTree
 
 from .arithmetic import einsum
 from .shortcuts import in_every_lane, shortcut
+from .sums import row_products
 
 type Observations = Float[Array, "observations features"]
 
@@ -63,7 +64,7 @@ def statistics_by_product(
 
     `exact` is told which states' have not, and what they are.
     """
-    fast, survived = expansion.statistics(einsum("kn,fn->kf", weights.T, expansion.terms))
+    fast, survived = expansion.statistics(row_products(weights.T, expansion.terms))
     sound = in_every_lane(expansion.sound & survived)
     return shortcut(sound, lambda: fast, lambda: exact((sound, fast)))
 

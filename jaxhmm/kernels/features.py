@@ -10,6 +10,7 @@ from jaxtyping import Float, PyTree
 from .arithmetic import einsum
 from .device import varying_like
 from .expansions import Observations, Table
+from .sums import row_products
 
 type ByFeature = Float[Array, "states features"]
 
@@ -19,7 +20,7 @@ type Columns = Float[Array, "features observations"]
 
 def weighted_sums(weights: Table, *columns: Columns) -> list[ByFeature]:
     """Each state's weighted sums of several arrays of one shape, by one product."""
-    return jnp.hsplit(einsum("kn,dn->kd", weights.T, jnp.vstack(columns)), len(columns))
+    return jnp.hsplit(row_products(weights.T, jnp.vstack(columns)), len(columns))
 
 
 def combine(

@@ -17,11 +17,12 @@ from jaxtyping import Float, PyTree
 
 from .arithmetic import einsum
 from .arrays import as_features, even_size, outer, pad_axis, split_rows
+from .derivatives import differentiated_as
 from .device import on_cpu, stored
 from .expansions import Expansion, Observations, Table, statistics_by_product, table_by_product
 from .linalg import cholesky, whiten
 from .shortcuts import pooled, shortcut
-from .sums import sum_rows, sum_terms
+from .sums import sum_terms
 
 LOG_TAU = math.log(math.tau)
 _RUNS = 16
@@ -69,7 +70,8 @@ def _each_state(of_state: Callable[..., Moments], known: Known, *parts: Array) -
 
 
 def _none_missing(x: Observations) -> Array:
-    return ~jnp.isnan(x).any()
+    """A sum is far quicker than `any`. Infinities can make it err, but only on the safe side."""
+    return ~jnp.isnan(lax.stop_gradient(x).T.sum())
 
 
 def _cancellation(terms: Array, x: Observations) -> Array:
@@ -144,7 +146,8 @@ class DiagonalGaussians(NamedTuple):
             return jnp.where(present, constant, 0) + factor * difference**2
 
         parts = self.means, *self.weights()
-        return sum_terms(of_feature, 0, as_features(x)[:, None], *(p.T[..., None] for p in parts)).T
+        columns = as_features(x)[:, None], *(stored(part.T)[..., None] for part in parts)
+        return stored(sum_terms(of_feature, 0, *columns)).T
 
     def exact_moments(self, x: Observations, weights: Table, known: Known = None) -> Moments:
         # The observations in a few runs, to be added up side by side before any reduction.
@@ -158,7 +161,7 @@ class DiagonalGaussians(NamedTuple):
                     present, difference = residuals(x, mean[:, None])
                     return weights * (difference**power if power else present)
 
-                return sum_rows(sum_terms(term, 0, runs, weights))
+                return sum_terms(term, 0, runs, weights).sum(-1)
 
             return Moments(*map(total, range(3)))
 
@@ -166,7 +169,10 @@ class DiagonalGaussians(NamedTuple):
 
     def table(self, x: Observations) -> Table:
         """The log-densities. For a few features the differences are quicker than a product."""
-        return _by_product(self, x) if x.shape[1] > 8 else _by_difference(self, x)
+        if x.shape[1] > 4:
+            return _by_product(self, x)
+        # Not so their derivative, which needs a reduction for each feature.
+        return differentiated_as(_by_product, DiagonalGaussians.exact_table)(self, x)
 
     def moments(self, x: Observations, weights: Table) -> Moments:
         """The statistics."""
@@ -190,8 +196,8 @@ class TiedDiagonalGaussians(DiagonalGaussians):
         centre, unit = lax.stop_gradient(self.means.mean(0)), lax.rsqrt(self.variances[0])[:, None]
         offsets = (self.means - centre[None]) * unit.T
         columns = residuals(as_features(x), centre[:, None])[1] * unit
-        distances, ones = sum_rows(offsets**2)[:, None], jnp.ones_like(columns[:1])
-        terms = jnp.vstack([columns, sum_rows(columns.T**2)[None], ones])
+        distances, ones = (offsets**2).sum(-1)[:, None], jnp.ones_like(columns[:1])
+        terms = jnp.vstack([columns, (columns**2).sum(0)[None], ones])
         parts = offsets, jnp.full_like(distances, -0.5), self.peaks()[:, None] - distances / 2
         short = self.expand(x)._replace(terms=terms, coefficients=jnp.hstack(parts))
         return table_by_product(short, partial(self.exact_table, x))
@@ -328,15 +334,6 @@ def _in_pieces(function: Callable[..., PyTree], *rows: Array) -> PyTree:
 
 def _by_product(gaussians: Gaussians, x: Observations) -> Table:
     return table_by_product(gaussians.expand(x), partial(gaussians.exact_table, x))
-
-
-@jax.custom_jvp
-def _by_difference(gaussians: DiagonalGaussians, x: Observations) -> Table:
-    """Its own derivative would need a reduction for each feature, so it borrows the product's."""
-    return gaussians.exact_table(x)
-
-
-_by_difference.defjvp(partial(jax.jvp, _by_product))
 
 
 def gaps_of(x: Observations) -> Observations:

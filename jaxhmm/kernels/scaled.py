@@ -5,9 +5,8 @@ weight falls below a floor, so the forward pass can only overestimate, and each 
 returns a proof of whether the floor made any difference.
 """
 
-import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,11 +14,14 @@ from jaxtyping import Bool, Float
 
 from .arithmetic import einsum, finite_shift
 from .arrays import even_size, split_rows
-from .blocks import Blocks, same_ratios
-from .device import stored
+from .blocks import same_ratios
+from .device import on_cpu, stored
 from .logspace import Filtered, Smoothed
-from .transitions import Message, Steps
-from .trellis import Trellis
+from .sums import fold_terms, row_products, sum_over_pieces, sum_terms
+from .transitions import Message
+from .trellis import Folded, Lanes
+
+_FEW_STATES = 16
 
 
 def _floor(like: Array) -> float:
@@ -33,109 +35,106 @@ def _tolerance(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps) ** 2
 
 
-def over_states(combine: Callable[[Array, Array], Array], values: Steps) -> Array:
-    """Reduce the states' axis. Written out, a few terms fuse with the work that makes them."""
-    if values.shape[1] <= 16:
-        return functools.reduce(combine, values.swapaxes(0, 1))
-    return values.sum(1) if combine is jnp.add else values.max(1)
-
-
-def _multiply(matrices: Array, message: Message) -> Message:
-    """Each lane's matrix times its message."""
-    states, lanes = message.shape
-    if matrices.shape[-1] in (1, lanes) and lanes > 1 and states**2 * lanes < 4096:
-        return (matrices * message).sum(1)  # Calling a product routine would cost more than this.
-    if matrices.shape[-1] == 1:
-        return einsum("ij,jb->ib", matrices[..., 0], message)
-    grouped = message.reshape(len(message), matrices.shape[-1], -1)
-    return einsum("ijg,jgb->igb", matrices, grouped).reshape(len(matrices), -1)
+def _multiplier(matrices: Array, width: int) -> Callable[[Message], Message]:
+    """The function that multiplies each lane's message by its matrix."""
+    states, groups = len(matrices), matrices.shape[-1]
+    if states <= _FEW_STATES and on_cpu():
+        # With no call to a product routine in it, XLA compiles the whole scan to one native loop.
+        columns = stored(matrices.swapaxes(0, 1))
+        columns = columns if groups == 1 else jnp.repeat(columns, width // groups, -1)
+        return lambda message: sum_terms(jnp.multiply, 0, columns, message[:, None])
+    if groups == 1:
+        matrix = stored(matrices[..., 0])
+        return lambda message: einsum("ij,jb->ib", matrix, message)
+    return lambda message: einsum(
+        "ijg,jgb->igb", matrices, message.reshape(states, groups, -1)
+    ).reshape(states, -1)
 
 
 class _Forward(NamedTuple):
-    """The forward pass. Its arrays stay folded, as transposing costs as much as a step does."""
+    """The forward pass. `gains` are the inverses of each step's total weight."""
 
-    blocks: Blocks
-    inside: Array
-    likelihoods: Steps
-    probs: Steps
-    scales: Array
+    likelihoods: Folded
+    probs: Folded
+    gains: Array
     increments: Array
-    least_predicted: Array
-
-    def is_exact(self) -> Bool[Array, ""]:
-        """Whether the floor is lost in every prediction that follows it."""
-        least = _floor(self.probs) / _tolerance(self.probs)
-        return ((self.least_predicted * self.scales > least) | ~self.inside).all()
+    is_exact: Any
 
 
-def _forward(trellis: Trellis) -> _Forward:
-    lanes, _, steps = trellis.evidence.shape
-    blocks = Blocks(lanes, steps, trellis.blocks)
-    evidence, inside = trellis.evidence, blocks.before(trellis.length)
-    evidence = stored(blocks.fold(stored(evidence))) if lanes * blocks.count > 1 else evidence.T
-    shifts = stored(finite_shift(over_states(jnp.maximum, evidence)))
+def _forward(lanes: Lanes, prove: bool) -> _Forward:
+    """If asked to `prove` it, it is exact if the floor is lost in every prediction that follows."""
+    inside, shifts = lanes.inside, stored(finite_shift(fold_terms(jnp.maximum, lanes.evidence)))
     # Padding holds nothing but the floor, so blocks there agree at once.
-    likelihoods = jnp.exp(evidence - jnp.where(inside, shifts, jnp.inf)[:, None])
+    likelihoods = jnp.exp(lanes.evidence - stored(jnp.where(inside, shifts, jnp.inf))[None])
     floor = _floor(likelihoods)
-    arrivals = jnp.exp(trellis.moves.log_probs).swapaxes(0, 1)
+    advance = _multiplier(jnp.exp(lanes.moves.log_probs).swapaxes(0, 1), lanes.blocks.width)
 
     def step(predicted: Message, likelihood: Message) -> tuple[Message, tuple]:
         joint = jnp.maximum(predicted * likelihood, floor)
-        scale = joint.sum(0)
-        probs = joint / scale
-        predicted = _multiply(arrivals, probs)
-        return predicted, (probs, scale, predicted.min(0))
+        gain = 1 / fold_terms(jnp.add, joint)
+        predicted = advance(probs := joint * gain[None])
+        return predicted, (probs, gain, predicted.min(0) if prove else None)
 
-    _, (probs, scales, least) = blocks.scan(step, trellis.filled(1), likelihoods, same_ratios)
-    increments = jnp.log(scales) * inside + shifts
-    return _Forward(blocks, inside, likelihoods, probs, scales, increments, least)
+    _, (probs, gains, least) = lanes.blocks.scan(step, lanes.filled(1), likelihoods, same_ratios)
+    is_exact = prove and ((least > gains * (floor / _tolerance(probs))) | ~inside).all()
+    return _Forward(likelihoods, probs, gains, shifts - jnp.log(gains), is_exact)
 
 
-def log_likelihood(trellis: Trellis) -> tuple[Float[Array, " lanes"], Bool[Array, ""]]:
+def log_likelihood(lanes: Lanes) -> tuple[Float[Array, " lanes"], Bool[Array, ""]]:
     """The forward pass's total, and whether it is exact."""
-    found = _forward(trellis)
-    return found.blocks.total(found.increments), found.is_exact()
+    found = _forward(lanes, prove=True)
+    return lanes.total(found.increments), found.is_exact
 
 
-def causal(trellis: Trellis) -> tuple[Filtered, Bool[Array, ""]]:
-    """The forward pass, and whether it is exact."""
-    found = _forward(trellis)
-    return Filtered(*map(found.blocks.unfold, (found.probs, found.increments))), found.is_exact()
+def causal(lanes: Lanes) -> tuple[Filtered, Bool[Array, ""]]:
+    """The forward pass, unfolded, and whether it is exact."""
+    found = _forward(lanes, prove=True)
+    return Filtered(*map(lanes.blocks.unfold, (found.probs, found.increments))), found.is_exact
 
 
-def _sum_pairs(blocks: Blocks, before: Steps, after: Steps) -> Float[Array, "lanes states states"]:
-    """Sum outer products over the steps, in pieces, so that no running sum's rounding shows."""
-    steps = len(before)
-    size = even_size(steps, 2**14)
-    if size == steps:
-        return blocks.per_lane(einsum("bit,bjt->ijb", before.T, after.T))
-    pieces = (split_rows(values, size) for values in (before, after))
-    return blocks.per_lane(einsum("ptib,ptjb->pijb", *pieces).sum(0))
+def _count_moves(lanes: Lanes, before: Folded, after: Folded, pooled: bool) -> Array:
+    """The sum of the outer products over the steps, times the transitions."""
+    blocks, matrices = lanes.blocks, jnp.exp(lanes.moves.log_probs)
+    if not pooled:
+        pieces = (
+            split_rows(v.swapaxes(0, 1), even_size(blocks.size, 2**12)) for v in (before, after)
+        )
+        pairs = blocks.per_lane(einsum("psib,psjb->pijb", *pieces).sum(0))
+        return pairs * jnp.moveaxis(
+            jnp.repeat(matrices, blocks.lanes // matrices.shape[-1], -1), -1, 0
+        )
+    rows = (v.reshape(len(v), -1).T for v in (before, after))
+    return sum_over_pieces(lambda a, b: row_products(a.T, b.T), *rows) * matrices[..., 0]
 
 
-def smooth(trellis: Trellis) -> tuple[Smoothed, Bool[Array, ""]]:
+def smooth(lanes: Lanes, weights: Array | None = None) -> tuple[Smoothed, Bool[Array, ""]]:
     """Forward-backward. It is exact if no posterior probability passes through a floored weight.
 
     Every path that gained from the floor has a last floored weight, and the paths with that one
-    last hold at most `floor / scale * backward` of the posterior.
+    last hold at most `floor * gain * backward` of the posterior.
     """
-    blocks, inside, likelihoods, probs, scales, increments, _ = _forward(trellis)
-    matrices, linked = jnp.exp(trellis.moves.log_probs), blocks.before(trellis.length - 1)
+    likelihoods, probs, gains, increments, _ = _forward(lanes, prove=False)
+    retreat = _multiplier(jnp.exp(lanes.moves.log_probs), lanes.blocks.width)
+    floor, tolerance = _floor(probs), _tolerance(probs)
+    share = 1 if weights is None else stored(lanes.blocks.spread(weights))[None]
 
-    def step(onward: Message, row: tuple) -> tuple[Message, tuple[Message, Message]]:
-        likelihood, gain, linked = row
-        backward = jnp.where(linked, _multiply(matrices, onward), 1)
-        return backward * likelihood * gain, (backward, onward)
+    def step(onward: Message, row: tuple) -> tuple[Message, tuple]:
+        likelihood, probs, gain, left = row
+        backward = jnp.where(left[None] > 1, retreat(onward), 1)
+        # Each step's probabilities would sum to one but for the drift of rounding.
+        correction = jnp.where(left > 0, 1 / fold_terms(jnp.add, probs * backward), 0)
+        marginals = probs * backward * correction[None]
+        exposure = fold_terms(jnp.maximum, backward) * correction * (floor * gain)
+        # What the floor alone put there is no probability at all: impossible states stay at zero.
+        marginals = jnp.where(marginals < tolerance, 0, marginals * share)
+        after = onward * (jnp.where(left > 1, correction, 0)[None] * share)
+        return backward * likelihood * gain[None], (marginals, after, exposure)
 
-    rows = likelihoods, 1 / scales, linked
-    _, (backward, onward) = blocks.scan(step, trellis.filled(1), rows, same_ratios, reverse=True)
-    # Each step's probabilities would sum to one but for the drift of rounding.
-    correction = jnp.where(inside, 1 / over_states(jnp.add, probs * backward), 0)
-    exposure = over_states(jnp.maximum, backward) * correction
-    valid = exposure * _floor(probs) < _tolerance(probs) * scales
-    marginals = probs * backward * correction[:, None]
-    # What the floor alone put there is no probability at all: impossible states stay at zero.
-    marginals = blocks.unfold(jnp.where(marginals < _tolerance(probs), 0, marginals))
-    pairs = _sum_pairs(blocks, probs, onward * jnp.where(linked, correction, 0)[:, None])
-    counts = pairs * jnp.exp(trellis.own_log_probs)
-    return Smoothed(blocks.total(increments), marginals, counts), (valid | ~inside).all()
+    rows = likelihoods, probs, gains, lanes.blocks.left(lanes.length)
+    _, (marginals, after, exposure) = lanes.blocks.scan(
+        step, lanes.filled(1), rows, same_ratios, reverse=True
+    )
+    result = Smoothed(
+        lanes.total(increments), marginals, _count_moves(lanes, probs, after, weights is not None)
+    )
+    return result, ((exposure < tolerance) | ~lanes.inside).all()

@@ -3,25 +3,19 @@
 import functools
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, PyTree
 
 from .arithmetic import einsum
-from .arrays import even_size, pad_axis, split_rows
-from .device import on_cpu
+from .arrays import even_size, split_rows
+from .device import on_cpu, stored, varying_like
+from .trees import add_trees
 
 _MOST_TERMS = 64
-
-# The most terms that a gradient may gather in one running sum.
-_RUNNING_SUM = 1024
-
-
-def sum_rows(values: Array) -> Array:
-    """The sum over the last axis, as a product, which XLA does several times quicker than `sum`."""
-    return einsum("...n,n->...", values, jnp.ones(values.shape[-1], values.dtype))
+# The elements of working arrays that a table may have before it is made in pieces.
+_WORKING_SPACE = 2**20
 
 
 def sum_terms(function: Callable[..., Array], axis: int, *arrays: Array) -> Array:
@@ -38,76 +32,69 @@ def sum_terms(function: Callable[..., Array], axis: int, *arrays: Array) -> Arra
     size = even_size(len(terms[0]), _MOST_TERMS // 2)
     groups = [split_rows(rows, size) for rows in terms]
     add = lambda total, group: (total + sum_terms(function, 0, *group), None)  # noqa: E731
-    zeros = jnp.zeros_like(jax.eval_shape(function, *(rows[0] for rows in terms)))
+    zeros = jnp.zeros_like(function(*(rows[0] for rows in terms)))
     return lax.scan(add, zeros, groups)[0]
 
 
-def pairwise_sum(values: Float[Array, "lanes steps"]) -> Float[Array, " lanes"]:
-    """Sum each row as a tree, so that rounding does not grow with its length."""
-    while values.shape[1] > 4096:
-        values = pad_axis(values, -(-values.shape[1] // 256) * 256, 1).reshape(len(values), -1, 256)
-        values = values.sum(2)
-    return values.sum(1)
+def fold_terms(combine: Callable[[Array, Array], Array], values: Array) -> Array:
+    """The sum or the maximum over the first axis. Written out, a few terms fuse into one pass."""
+    if len(values) <= _MOST_TERMS // 4 and on_cpu():
+        return functools.reduce(combine, values)
+    return values.sum(0) if combine is jnp.add else values.max(0)
+
+
+def row_products(a: Float[Array, "i n"], b: Float[Array, "j n"]) -> Float[Array, "i j"]:
+    """`a @ b.T`. A CPU repacks the second operand, so that is made the smaller one."""
+    return einsum("in,jn->ij", a, b) if len(a) >= len(b) else stored(einsum("jn,in->ji", b, a)).T
+
+
+def _pieces(count: int, working: int) -> tuple[int, Array]:
+    """The size and the starts of pieces that cover `count` rows. The last overlaps the one before.
+
+    A piece's products stay short, which XLA adds up in one running sum, and its `working` elements
+    for each row stay in a CPU's cache.
+    """
+    most = max(min(2**14, 2**17 // working), 2**10) if on_cpu() else 2**18
+    size = min(-(-even_size(count, most) // 16) * 16, count)
+    return size, jnp.arange(-(-count // size), dtype=jnp.int32) * size
+
+
+def _piece(rows: PyTree, start: Array, size: int) -> PyTree:
+    """Arrays lie with their rows last, as products take them, and are sliced that way."""
+    return jax.tree.map(lambda v: lax.dynamic_slice_in_dim(v.T, start, size, v.ndim - 1).T, rows)
 
 
 def sum_over_pieces(
-    function: Callable[[PyTree, Array], PyTree], size: int, rows: PyTree, weights: Array
+    function: Callable[[PyTree, Array], PyTree], rows: PyTree, weights: Array, working: int = 1
 ) -> PyTree:
-    """Add up `function(rows, weights)` over pieces of `size` rows; it is linear in `weights`."""
-    if len(weights) <= size:
+    """Add up `function(rows, weights)`, which is linear in `weights` `(N, K)`, piece by piece."""
+    size, starts = _pieces(len(weights), max(working, weights.shape[1]))
+    if len(starts) == 1:
         return function(rows, weights)
-    # A table of weights is laid out with its rows last, as it comes and as products take it.
-    axis = -1 if weights.ndim == 2 else 0
-    pieces = jax.tree.map(lambda part: split_rows(part, size, None), rows)
-    pieces = pieces, jax.vmap(lambda piece: piece.swapaxes(0, axis))(split_rows(weights, size))
 
-    def of_piece(rows: PyTree, weights: Array) -> PyTree:
-        return function(rows, weights.swapaxes(0, axis))
+    def add(total: PyTree, start: Array) -> tuple[PyTree, None]:
+        own, shares = _piece((rows, weights), start, size)
+        is_new = (
+            jnp.minimum(start, len(weights) - size) + jnp.arange(size, dtype=start.dtype) >= start
+        )
+        return add_trees(total, function(own, jnp.where(is_new[None], shares.T, 0).T)), None
 
-    def add(total: PyTree, piece: PyTree) -> tuple[PyTree, None]:
-        return jax.tree.map(jnp.add, total, of_piece(*piece)), None
-
-    shapes = jax.eval_shape(of_piece, *jax.tree.map(lambda rows: rows[0], pieces))
-    return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), pieces)[0]
+    shapes = jax.eval_shape(lambda *all: function(*_piece(all, 0, size)), rows, weights)
+    zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes)
+    return lax.scan(add, varying_like(zeros, (rows, weights)), starts)[0]
 
 
-def own_copy(change: PyTree, rows: Array) -> PyTree:
-    """The same tangents, of which every enclosing `vmap` over `rows` gets a copy.
-
-    A gradient is then completed for each set of rows before the sets are added up. Otherwise it
-    would be one product over all of them, which XLA adds up in a single running sum.
-    """
-    one = jnp.where(rows[(0,) * rows.ndim] > 0, 1, 1)
-    floats, others = eqx.partition(change, eqx.is_inexact_array)
-    copies = jax.tree.map(
-        lambda leaf: lax.optimization_barrier(leaf * one.astype(leaf.dtype)), floats
-    )
-    return eqx.combine(copies, others)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def tabulate(
-    function: Callable[[PyTree, PyTree], Array], parameters: PyTree, rows: PyTree
-) -> Array:
-    """`function(parameters, rows)`, row by row, with a gradient that is right for any number."""
-    return function(parameters, rows)
-
-
-@tabulate.defjvp
-def _tabulate_jvp(function: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (parameters, rows), (change, row_changes) = primals, tangents
+def table_in_pieces(function: Callable[[PyTree], Array], rows: PyTree, working: int) -> Array:
+    """`function(rows)`, `(N, K)`, piece by piece if its `working` elements a row are many."""
     count = len(jax.tree.leaves(rows)[0])
-    # Copies of a large model for few rows would take far more memory than the table does.
-    fewest = sum(leaf.size for leaf in jax.tree.leaves(parameters)) // 64
-    if count < fewest:
-        return jax.jvp(function, primals, tangents)
+    size, starts = _pieces(count, working)
+    if count <= max(size, _WORKING_SPACE // working):
+        return function(rows)
 
-    def of_piece(rows: PyTree, row_changes: PyTree) -> tuple[Array, Array]:
-        own = own_copy(change, jax.tree.leaves(rows)[0])
-        return jax.jvp(function, (parameters, rows), (own, row_changes))
+    def fill(table: Array, start: Array) -> tuple[Array, None]:
+        return lax.dynamic_update_slice_in_dim(
+            table, function(_piece(rows, start, size)).T, start, 1
+        ), None
 
-    size = even_size(count, max(_RUNNING_SUM, fewest))
-    if size == count:
-        return of_piece(rows, row_changes)
-    pieces = jax.tree.map(lambda part: split_rows(part, size, None), (rows, row_changes))
-    return jax.tree.map(lambda part: lax.collapse(part, 0, 2)[:count], jax.vmap(of_piece)(*pieces))
+    like = jax.eval_shape(function, rows)
+    return lax.scan(fill, varying_like(jnp.zeros(like.shape[::-1], like.dtype), rows), starts)[0].T

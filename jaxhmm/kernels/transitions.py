@@ -15,13 +15,13 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from .arithmetic import einsum, finite_shift, logaddexp, logsumexp, safe_log
+from .arithmetic import finite_shift, logaddexp, logsumexp, safe_log
 from .arrays import split_rows
 from .device import stored
 from .trees import replace
 
 type Message = Float[Array, "states lanes"]
-type Steps = Float[Array, "steps states lanes"]
+type Steps = Float[Array, "states steps lanes"]
 
 
 class Transitions(eqx.Module):
@@ -60,8 +60,8 @@ class Transitions(eqx.Module):
         """The same shares by move, summed over the steps unless the transitions vary."""
 
         def predict_all(moves: Self) -> Array:
-            axes = (0 if self.varying else None, 0)
-            return jax.vmap(type(self).predict, axes)(moves, log_weights)
+            axes = (-2 if self.varying else None, 1)
+            return jax.vmap(type(self).predict, axes, 1)(moves, log_weights)
 
         return jax.vjp(predict_all, self.widen(following.shape[-1]))[1](following)[0].log_probs
 
@@ -107,8 +107,13 @@ def _rows_before(values: Array, offset: int) -> Array:
     """
     if offset == 0:
         return values
-    rows = np.clip(np.arange(values.shape[-2]) - offset, 0, values.shape[-2] - 1)
-    return values.at[..., rows, :].get(mode="promise_in_bounds")
+    rows = np.clip(np.arange(len(values)) - offset, 0, len(values) - 1)
+    return values.at[rows].get(mode="promise_in_bounds")
+
+
+def goes_both_ways(offsets: tuple[int, ...]) -> bool:
+    """Whether a band of these diagonals can return to a state that it has left."""
+    return min(offsets) < 0 < max(offsets)
 
 
 class Band(Transitions):
@@ -122,10 +127,11 @@ class Band(Transitions):
 
     @property
     def forgets(self) -> bool:
-        return min(self.offsets) < 0 < max(self.offsets)
+        return goes_both_ways(self.offsets)
 
     def _terms(self, log_weights: Array) -> list[Array]:
         diagonals = self.serving(log_weights.shape[-1]).log_probs
+        diagonals = diagonals[:, :, None] if log_weights.ndim == 3 else diagonals
         pairs = zip(self.offsets, diagonals, strict=True)
         return [_rows_before(log_weights, offset) + diagonal for offset, diagonal in pairs]
 
@@ -151,9 +157,7 @@ class Band(Transitions):
         return functools.reduce(jnp.add, map(sent, self.offsets, prepared))
 
     def count(self, log_weights: Steps, following: Steps) -> Array:
-        ones = jnp.ones(len(following), following.dtype)  # A product is far quicker than `sum`.
-        flows = (share * following for share in self.prepare(log_weights))
-        return jnp.stack([einsum("t,tkb->kb", ones, flow) for flow in flows])
+        return jnp.stack([(share * following).sum(1) for share in self.prepare(log_weights)])
 
     def predict(self, log_weights: Message, best: bool = False) -> Message:
         terms = self._terms(log_weights)

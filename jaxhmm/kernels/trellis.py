@@ -10,63 +10,72 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from .arrays import pad_axis
-from .blocks import count_blocks
+from .blocks import Blocks
 from .device import on_cpu, stored
-from .sums import pairwise_sum
 from .transitions import Transitions
 from .trees import replace
 
-# Steps come last, so that whatever is done outside a scan vectorises for any batch size.
-type Messages = Float[Array, "lanes states steps"]
+type Folded = Float[Array, "states size width"]
 
 
 class Trellis(NamedTuple):
-    """A batch of chains with their evidence. Outside the kernels it has no axis of lanes.
+    """One chain with its evidence: the log-likelihoods, plus the weights of starting and ending.
 
-    Attributes:
-        evidence: Log-likelihoods, with the initial and final log-weights already added in, and
-            zero past each chain's length.
-        transitions: With as many lanes, or fewer that each serve a run of adjacent ones.
+    The evidence is zero past the chain's length. Under `lanewise` each array has a first axis of
+    lanes; the transitions may have fewer, that each serve a run of adjacent ones.
     """
 
-    evidence: Messages
+    evidence: Float[Array, "*lanes steps states"]
     transitions: Transitions
+    length: Int[Array, "*lanes"]
+
+
+class Lanes(NamedTuple):
+    """A batch of trellises as the recursions take them: folded, with their lanes last."""
+
+    blocks: Blocks
+    evidence: Folded
+    moves: Transitions
     length: Int[Array, " lanes"]
 
+    @classmethod
+    def of(cls, trellis: Trellis, differentiable: bool = False) -> Lanes:
+        """Fold trellises that have a first axis of lanes."""
+        (evidence, moves, length), (lanes, steps, _) = trellis, trellis.evidence.shape
+        blocks = (
+            Blocks(lanes, steps, 1, True)
+            if differentiable
+            else Blocks.of(lanes, steps, moves.forgets)
+        )
+        if moves.varying:
+            log_probs = blocks.fold(_for_each_lane(moves.log_probs, lanes))
+        else:
+            log_probs = jnp.moveaxis(moves.log_probs, 0, -1)
+        return cls(
+            blocks, stored(blocks.fold(evidence)), replace(moves, log_probs=log_probs), length
+        )
+
     @property
-    def inside(self) -> Bool[Array, "lanes steps"]:
+    def inside(self) -> Bool[Array, "size width"]:
         """Which steps belong to their chain."""
-        return jnp.arange(self.evidence.shape[-1]) < self.length[:, None]
+        return self.blocks.left(self.length) > 0
 
     @property
-    def linked(self) -> Bool[Array, "lanes steps"]:
+    def linked(self) -> Bool[Array, "size width"]:
         """Which steps have a successor."""
-        return jnp.arange(self.evidence.shape[-1]) < self.length[:, None] - 1
+        return self.blocks.left(self.length) > 1
 
-    @property
-    def moves(self) -> Transitions:
-        """The transitions with their lanes last, as a step of a scan takes them."""
-        return replace(self.transitions, log_probs=jnp.moveaxis(self.transitions.log_probs, 0, -1))
-
-    @property
-    def own_log_probs(self) -> Array:
-        """The transitions' log-probabilities, with a copy for each lane."""
-        log_probs = self.transitions.log_probs
-        return jnp.repeat(log_probs, len(self.length) // len(log_probs), 0)
-
-    @property
-    def blocks(self) -> int:
-        """How many blocks of time to run side by side."""
-        lanes, _, steps = self.evidence.shape
-        return count_blocks(steps, lanes) if self.transitions.forgets else 1
-
-    def filled(self, value: float) -> Float[Array, "states lanes"]:
+    def filled(self, value: float) -> Float[Array, "states width"]:
         """A message for a scan to start from."""
-        return jnp.full_like(self.evidence[..., 0].T, value)
+        return jnp.full_like(self.evidence[:, 0], value)
 
-    def total(self, increments: Float[Array, "lanes steps"]) -> Float[Array, " lanes"]:
+    def total(self, increments: Float[Array, "size width"]) -> Float[Array, " lanes"]:
         """The sum over each chain's own steps."""
-        return pairwise_sum(jnp.where(self.inside, increments, 0))
+        return self.blocks.per_lane(jnp.where(self.inside, increments, 0).sum(0))
+
+
+def _for_each_lane(log_probs: Array, lanes: int) -> Array:
+    return jnp.repeat(log_probs, lanes // len(log_probs), 0)
 
 
 def single_lane[T](kernel: Callable[..., T]) -> Callable[..., T]:
@@ -80,9 +89,10 @@ def single_lane[T](kernel: Callable[..., T]) -> Callable[..., T]:
 
 
 def _runs_faster_alone(trellis: Trellis) -> bool:
-    """XLA compiles a loop over a few numbers to machine code some 40 times quicker a step."""
-    lanes, states, _ = trellis.evidence.shape
-    return on_cpu() and 1 < lanes <= 16 and states <= 8 and trellis.blocks == 1
+    """Fewer lanes than fill a vector are computed a number at a time, and slower than one is."""
+    lanes, steps, states = trellis.evidence.shape
+    narrow = Blocks.of(lanes, steps, trellis.transitions.forgets).width < 8
+    return on_cpu() and lanes > 1 and narrow and states <= 8
 
 
 @functools.cache
@@ -98,14 +108,15 @@ def lanewise[T](kernel: Callable[..., T]) -> Callable[..., T]:
         lanes = len(trellis.length)
         if lanes > 16 and lanes % 8 and len(trellis.transitions.log_probs) == 1:
             # A ragged last vector would cost as much as all the whole ones.
-            trellis = trellis._replace(evidence=stored(trellis.evidence))
             pad = lambda leaf: pad_axis(leaf, lanes + -lanes % 8) if len(leaf) > 1 else leaf  # noqa: E731
             return jax.tree.map(
                 lambda leaf: leaf[:lanes], kernel(*jax.tree.map(pad, (trellis, *rest)))
             )
         if not _runs_faster_alone(trellis):
             return kernel(trellis, *rest)
-        own = replace(trellis.transitions, log_probs=trellis.own_log_probs)
+        own = replace(
+            trellis.transitions, log_probs=_for_each_lane(trellis.transitions.log_probs, lanes)
+        )
         chains = trellis._replace(transitions=own), *rest
         return jax.lax.map(lambda args: single_lane(kernel)(*args), chains)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from ..chain import online
 from ..chain.base import Chain
@@ -16,20 +16,12 @@ from ..core.example import Example
 from ..core.model import Expectation, Model
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
-from ..kernels.arithmetic import einsum
-from ..kernels.arrays import pad_axis, restrict, split_rows
-from ..kernels.device import on_cpu
-from ..kernels.sums import sum_over_pieces
+from ..kernels.arithmetic import einsum, safe_divide
+from ..kernels.arrays import pad_axis, restrict
+from ..kernels.blocks import Blocks
+from ..kernels.derivatives import differentiated_as
+from ..kernels.sums import sum_over_pieces, table_in_pieces
 from ..kernels.trees import is_concrete, replace
-
-# The elements of working arrays that an emission may have before its table is made in pieces.
-_WORKING_SPACE = 2**21
-
-
-def _piece(steps: int) -> int:
-    """Steps of a long sequence that the emission sees at once, to bound its working arrays."""
-    pieces = 1 << (steps // (2**13 if on_cpu() else 2**18)).bit_length()
-    return -(-steps // pieces)
 
 
 class Forecast(NamedTuple):
@@ -98,19 +90,25 @@ class HMM(Model):
     def shortest_example(self) -> tuple[int, ...]:
         return (self.chain.shortest_path(),)
 
+    def _log_emissions(self, example: Example) -> Float[Array, "steps states"]:
+        clean, observed = example.cleaned()
+        table = table_in_pieces(
+            lambda rows: self.emission.table(*rows), (clean.x, clean.inputs), self._working_size()
+        )
+        return restrict(jnp.where(observed[None], table.T, 0).T, example.states)
+
+    def _emitted(self, example: Example, marginals: Float[Array, "steps states"]) -> PyTree:
+        clean, observed = example.cleaned()
+        return sum_over_pieces(
+            lambda rows, weights: self.emission.statistics(rows[0], weights, rows[1]),
+            (clean.x, clean.inputs),
+            jnp.where(observed[None], marginals.T, 0).T,
+            self._working_size(),
+        )
+
     def chain_arguments(self, example: Example) -> tuple[Float[Array, "steps states"], Any, Any]:
         """What the chain's methods take: the log-emissions, the length and the inputs."""
-        clean, observed = example.cleaned()
-        if len(clean.x) <= max(_piece(len(clean.x)), _WORKING_SPACE // self._state_size()):
-            table = self.emission.table(clean.x, clean.inputs)
-        else:
-            cut = functools.partial(split_rows, size=_piece(len(clean.x)), fill=None)
-            pieces = jax.tree.map(cut, (clean.x, clean.inputs))
-            table = lax.map(lambda piece: self.emission.table(*piece).T, pieces)
-            table = table.swapaxes(0, 1)
-            table = table.reshape(len(table), -1)[:, : len(clean.x)].T
-        table = restrict(jnp.where(observed[:, None], table, 0), example.states)
-        return table, example.extent(0), clean.inputs
+        return self._log_emissions(example), example.extent(0), example.cleaned()[0].inputs
 
     def log_likelihood(self, example: Example) -> Float[Array, ""]:
         return self.chain.log_likelihood(*self.chain_arguments(example))
@@ -123,15 +121,33 @@ class HMM(Model):
 
     def e_step(self, example: Example, warm: None = None) -> Expectation:
         score, marginals, moves = self.chain.smooth(*self.chain_arguments(example))
-        clean, observed = example.cleaned()
+        return Expectation(score, {"chain": moves, "emission": self._emitted(example, marginals)})
 
-        emitted = sum_over_pieces(
-            lambda rows, weights: self.emission.statistics(rows[0], weights, rows[1]),
-            _piece(len(clean.x)),
-            (clean.x, clean.inputs),
-            jnp.where(observed[:, None], marginals, 0),
+    def blocks(self, shape: tuple[int, ...]) -> Blocks | None:
+        blocks = Blocks.of(*shape, forgets=self.chain.forgets)
+        return blocks if self.chain.homogeneous and blocks.width >= 8 else None
+
+    def e_steps(self, batch: Example, warm: None = None) -> Expectation:
+        blocks = self.blocks(batch.x.shape[:2])
+        if blocks is None:
+            return super().e_steps(batch, warm)
+        together = functools.partial(HMM._e_step_together, blocks=blocks)
+        return differentiated_as(Model.e_steps, together)(self, batch, warm)
+
+    def _e_step_together(self, batch: Example, warm: None, blocks: Blocks) -> Expectation:
+        """The steps of all sequences as one set of rows, which the emission takes in one go."""
+        rows, lengths = batch.as_rows(blocks), batch.lengths()
+        # In units of the largest weight, as the emission judges a state by how much it has seen.
+        unit = batch.weight.max()
+        weights = safe_divide(batch.weight, unit)
+        scores, marginals, moves = self.chain.smooth_batch(
+            self._log_emissions(rows), blocks, lengths, weights
         )
-        return Expectation(score, {"chain": moves, "emission": emitted})
+        statistics = {
+            "chain": moves,
+            "emission": self._emitted(rows, marginals),
+        }
+        return Expectation(scores, jax.tree.map(lambda leaf: unit * leaf, statistics))
 
     def sample_states(self, key: PRNGKeyArray, shape: tuple[int, ...], inputs: Any) -> Array:
         return self.chain.sample(key, shape[0], inputs)

@@ -27,8 +27,8 @@ from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..kernels.arithmetic import einsum, finite_shift, weighted_log
 from ..kernels.coupling import Coupling, table_coupling
+from ..kernels.derivatives import own_copy
 from ..kernels.reach import Reach
-from ..kernels.sums import own_copy, sum_rows
 
 
 class MeanField(NamedTuple):
@@ -140,7 +140,7 @@ class Lattice(Model):
         )
         # E[log p(vertical) - log q(vertical)]; the horizontal normaliser is the rest of eq. 14.
         expected = weighted_log(vertical.marginals, evidence).reshape(len(evidence), -1)
-        divergence = vertical.log_likelihood - sum_rows(expected).sum()
+        divergence = vertical.log_likelihood - expected.sum(-1).sum()
         return MeanField(horizontal.log_likelihood + divergence, vertical, horizontal)
 
     def _run(

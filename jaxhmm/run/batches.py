@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import PyTree
 
-from ..core.example import Example
+from ..core.example import Complete, Packed
 from ..core.model import Model
 from ..core.stacks import member, unstack
 from ..data.checks import check_numbers
@@ -19,7 +19,7 @@ from ..kernels.budget import device_memory
 from ..kernels.trees import add_trees, choose
 from ..training.em import EMState, Totals, expect, warm_starts
 from ..training.loop import FitResult, Progress, conclude, iterate
-from .chunks import Chunk, pad_chunk, plan_chunks
+from .chunks import Chunk, pad_chunk, plan_chunks, plan_jobs, stack_aligned
 from .runner import Runner
 
 # How many iterations may run without the host hearing of them.
@@ -41,15 +41,23 @@ class Layout(NamedTuple):
         )(batch, *own)
 
 
+def _expect_chunks(chunks: Packed, state: EMState, warm: PyTree) -> tuple[Totals, Array, PyTree]:
+    totals, scores, warm = lax.map(lambda own: expect(state, own[0].batch, own[1]), (chunks, warm))
+    return jax.tree.map(lambda leaf: leaf.sum(0), totals), scores, warm
+
+
 @jax.jit(static_argnums=0)
-def _warm_starts(layout: Layout, batch: Example, model: Model) -> tuple[Array, PyTree]:
-    warm = layout.each(lambda batch, model: warm_starts(model, batch))(batch, model)
+def _warm_starts(layout: Layout, batch: Packed, model: Model) -> tuple[Array, PyTree]:
+    def of_fit(chunks: Packed, model: Model) -> PyTree:
+        return lax.map(lambda chunk: warm_starts(model, chunk.batch), chunks)
+
+    warm = layout.each(of_fit)(batch, model)
     return jnp.asarray(sum(leaf.sum() for leaf in jax.tree.leaves(warm))), warm
 
 
 @jax.jit(static_argnums=0)
-def _expect(layout: Layout, batch: Example, state: EMState, warm: PyTree) -> tuple:
-    return layout.each(lambda batch, state, warm: expect(state, batch, warm))(batch, state, warm)
+def _expect(layout: Layout, batch: Packed, state: EMState, warm: PyTree) -> tuple:
+    return layout.each(_expect_chunks)(batch, state, warm)
 
 
 @jax.jit(static_argnums=0)
@@ -64,11 +72,11 @@ def _conclude(layout: Layout, progress: Progress, parts: list[Totals], limit: Ar
 
 @jax.jit(static_argnums=0)
 def _iterate(
-    layout: Layout, batch: Example, progress: Progress, warm: PyTree, limit: Array
+    layout: Layout, batch: Packed, progress: Progress, warm: PyTree, limit: Array
 ) -> tuple:
-    def of_fit(batch: Example, progress: Progress, warm: PyTree) -> tuple:
+    def of_fit(batch: Packed, progress: Progress, warm: PyTree) -> tuple:
         start = progress._replace(state=dataclasses.replace(progress.state, warm=warm))
-        end = iterate(start, lambda state: expect(state, batch, state.warm)[::2], limit)
+        end = iterate(start, lambda state: _expect_chunks(batch, state, state.warm)[::2], limit)
         cold = end._replace(state=dataclasses.replace(end.state, warm=None))
         return end.state.objective, cold, end.state.warm
 
@@ -86,6 +94,7 @@ class Batches:
 
     def __init__(
         self,
+        model: Model,
         datasets: Sequence[Dataset],
         plans: Sequence[Sequence[Chunk]],
         runner: Runner,
@@ -93,28 +102,48 @@ class Batches:
     ) -> None:
         self.layout, self.runner = Layout(stacked, stacked and len(datasets) == 1), runner
         self.warm: dict[int, PyTree] = {}
-        self._datasets, self._chunks = datasets, list(zip(*plans, strict=True))
-        self._kept: dict[int, Example] = {}
+        self._datasets, jobs = datasets, plan_jobs(plans[0], runner.count)
+        # For each job and data set, a run of chunks.
+        self._chunks = [
+            [
+                [plan[job[0] or 0]._replace(members=()) if n is None else plan[n] for n in job]
+                for plan in plans
+            ]
+            for job in jobs
+        ]
+        self._model = model
+        self._kept: dict[int, Packed] = {}
         # Padded batches beyond this many bytes are made again for each iteration, not kept.
         self._room = 2**26 if runner.is_cpu else device_memory() // 4
 
     @classmethod
     def of(cls, model: Model, dataset: Dataset, runner: Runner) -> Batches:
         """The chunks of one data set for one model."""
-        return cls([dataset], [plan_chunks(dataset.shapes(), model.footprint, runner)], runner)
+        return cls(
+            model, [dataset], [plan_chunks(dataset.shapes(), model.footprint, runner)], runner
+        )
 
     def __len__(self) -> int:
         return len(self._chunks)
 
-    def _batch(self, job: int) -> Example:
-        """One padded chunk, on its device."""
+    def _batch(self, job: int) -> Packed:
+        """A job's padded chunks, on its device."""
         if job in self._kept:
             return self._kept[job]
-        batch, *others = map(pad_chunk, self._datasets, self._chunks[job])
-        if others:
-            complete = batch.complete if all(other.complete for other in others) else None
-            alike = (own._replace(complete=complete) for own in (batch, *others))
-            batch = jax.tree.map(lambda *leaves: np.stack(leaves), *alike)
+        runs, complete = self._chunks[job], all(dataset.is_complete for dataset in self._datasets)
+        blocks = self._model.blocks((runs[0][0].size, *runs[0][0].sites))
+        packed = [
+            Packed.of(
+                pad_chunk(dataset, chunk)._replace(complete=Complete() if complete else None),
+                blocks,
+            )
+            for dataset, run in zip(self._datasets, runs, strict=True)
+            for chunk in run
+        ]
+        axes = (len(runs), -1) if len(runs) > 1 else (-1,)
+        batch = jax.tree.map(
+            lambda *leaves: stack_aligned(leaves).reshape(*axes, *leaves[0].shape), *packed
+        )
         self._room -= sum(leaf.nbytes for leaf in jax.tree.leaves(batch))
         # A CPU reads a lone chunk where it lies, so that can travel with each call.
         lone = len(self) == 1
@@ -123,7 +152,7 @@ class Batches:
             self._kept[job] = batch
         return batch
 
-    def _warm(self, model: Model, batch: Example, job: int) -> PyTree:
+    def _warm(self, model: Model, batch: Packed, job: int) -> PyTree:
         if job not in self.warm and model.is_iterative:
             self.warm[job] = self.runner.call(_warm_starts, self.layout, batch, model)[1]
         return self.warm.get(job)
@@ -151,7 +180,7 @@ class Batches:
         # With one chunk, a round trip could cost more than an iteration. Large chunks get short
         # bursts, so that progress shows and interrupts are heard.
         batch = self._batch(0)
-        limit = done + min(max(2**24 // batch.x.size, 1), most)
+        limit = done + min(max(2**24 // batch.stored.x.size, 1), most)
         warm = self._warm(progress.state.model, batch, 0)
         _, progress, self.warm[0] = self.runner.call(
             _iterate, self.layout, batch, progress, warm, np.int32(limit)
@@ -161,11 +190,13 @@ class Batches:
     def explain(self, state: EMState) -> NoReturn:
         """Raise an error that says why the objective of this state's model is not finite."""
         self.warm.clear()
-        for job, chunks in enumerate(self._chunks):
+        for job, runs in enumerate(self._chunks):
             totals, scores = jax.device_get(self._expect(state, job))
-            by_dataset = scores.reshape(len(self._datasets), -1, scores.shape[-1])
-            for dataset, chunk, found in zip(self._datasets, chunks, by_dataset, strict=True):
-                check_numbers(found.T, chunk.members, dataset, possible=True)
+            # The axes are data set, chunk, fit on that data, and example.
+            by_chunk = scores.reshape(len(runs), -1, *scores.shape[-2:]).swapaxes(1, 2)
+            for dataset, run, own in zip(self._datasets, runs, by_chunk, strict=True):
+                for chunk, found in zip(run, own, strict=True):
+                    check_numbers(found.T, chunk.members, dataset, possible=True)
             if not np.isfinite(totals.score).all():
                 raise ValueError(
                     f"The data's statistics overflow {scores.dtype}; rescale its features."

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.example import Complete, Example
 from ..data.dataset import Dataset
 from ..data.examples import Examples
+from ..kernels.arrays import even_size
 from ..kernels.budget import examples_per_chunk
 from .runner import Runner
 
@@ -18,6 +19,7 @@ type Footprint = Callable[[Shape], int]
 
 # Padding that costs fewer array elements than this is cheaper than compiling for another shape.
 _SHAPE_COST = 2**18
+_SITES_A_CALL = 2**17
 
 
 class Chunk(NamedTuple):
@@ -37,7 +39,15 @@ def _round_up(size: int, rungs: int) -> int:
 
 def _rungs(work: int) -> int:
     """The larger a job, the more its padding costs, and the finer the ladder that it is worth."""
-    return 1 if work < _SHAPE_COST // 4 else 2 if work < _SHAPE_COST else 4
+    return (
+        1
+        if work < _SHAPE_COST // 4
+        else 2
+        if work < _SHAPE_COST
+        else 4
+        if work < 2 * _SHAPE_COST
+        else 8
+    )
 
 
 def padded_length(steps: int, rungs: int = 1) -> int:
@@ -178,3 +188,29 @@ def _aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
 def _cropped(example: Example, sites: Shape) -> Examples:
     kept = (None if part is None else part[*map(slice, sites)] for part in example[:4])
     return Examples.of([Example(*kept)])
+
+
+def plan_jobs(chunks: Sequence[Chunk], hands: int) -> list[list[int | None]]:
+    """Runs of chunks of one shape that a hand works through in one call, by their positions.
+
+    The runs of one shape are equally long, to share compiled code; None stands for an empty chunk.
+    """
+    work, jobs = sum(chunk.size * math.prod(chunk.sites) for chunk in chunks), []
+    for (size, sites), alike in itertools.groupby(range(len(chunks)), lambda n: chunks[n][1:3]):
+        own = list(alike)
+        share = math.ceil(hands * len(own) * size * math.prod(sites) / work)
+        # A lattice's chunk takes so long that a call costs nothing beside it.
+        most = max(_SITES_A_CALL // (size * sites[0]), 1) if len(sites) == 1 else 1
+        length = even_size(-(-len(own) // share), most)
+        jobs += [
+            [*run, *[None] * (length - len(run))]
+            for run in itertools.batched(own, length, strict=False)
+        ]
+    return jobs
+
+
+def stack_aligned(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """`np.stack`, in memory that JAX can use without a copy."""
+    if len(arrays) == 1 and arrays[0].flags.c_contiguous:
+        return arrays[0][None]
+    return np.stack(arrays, out=_aligned((len(arrays), *arrays[0].shape), arrays[0].dtype))

@@ -192,7 +192,7 @@ def _fit_many[M: Model](
         sources = [0] if len(datasets) == 1 else [*chosen, *[chosen[0]] * len(spare)]
         own = Runner() if by_group else runner
         batches = Batches(
-            [datasets[n] for n in sources], [plans[n] for n in sources], own, size > 1
+            models[0], [datasets[n] for n in sources], [plans[n] for n in sources], own, size > 1
         )
         start = starts[group] if size == 1 else stack_arrays([*(starts[n] for n in chosen), *spare])
         return train(start, batches, max_iter, bar.update, callback)[: len(chosen)]

@@ -14,7 +14,6 @@ from ...emissions.floors import variance_floor
 from ...emissions.student import StudentT
 from ...kernels.arithmetic import NEGLIGIBLE, einsum, safe_divide
 from ...kernels.expansions import Observations, Table
-from ...kernels.sums import sum_rows
 from ...kernels.trees import replace
 
 
@@ -42,7 +41,7 @@ class Template(StudentT):
         self, x: Observations, weights: Table, inputs: Inputs = None
     ) -> tuple[Array, Array]:
         weights = weights.T * self.precisions(x)
-        return sum_rows(weights), einsum("kn,nd->kd", weights, x)
+        return weights.sum(-1), einsum("kn,nd->kd", weights, x)
 
     def update(self, statistics: tuple[Array, Array], regulariser: Regulariser) -> Self:
         counts, sums = statistics[0][:, None], statistics[1]
