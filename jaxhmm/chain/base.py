@@ -143,9 +143,10 @@ class Chain(Parametrised):
         The marginals are multiplied by their sequence's weight.
         """
         log_initial, moves, log_final = self.dynamics()
-        evidence = log_emissions.T.reshape(-1, blocks.size, blocks.width)
-        steps = -blocks.left(jnp.zeros_like(lengths))
-        evidence = self._bounded(evidence, steps, blocks.left(lengths), log_initial, log_final)
+        evidence = jnp.repeat(log_emissions.T, self.nodes_per_state, 0).reshape(
+            -1, blocks.size, blocks.width
+        )
+        evidence = blocks.with_ends(evidence, lengths, log_initial, log_final)
         moves = replace(moves, log_probs=moves.log_probs[..., None].astype(evidence.dtype))
         total, marginals, counts = recursions.smooth_lanes(
             Lanes(blocks, evidence, moves, lengths), weights
@@ -153,24 +154,6 @@ class Chain(Parametrised):
         first = marginals[:, 0, :: blocks.count].sum(1)
         by_state = marginals.reshape(self.num_states, self.nodes_per_state, -1).sum(1).T
         return Posterior(total, by_state, self.statistics(first, counts, None))
-
-    def _bounded(
-        self,
-        log_emissions: Array,
-        steps: Array,
-        left: Array,
-        log_initial: Array,
-        log_final: Array | None,
-    ) -> Array:
-        """Each node's evidence, on the first axis, given the `steps` gone and those `left`."""
-        evidence, sites = (
-            jnp.repeat(log_emissions, self.nodes_per_state, 0),
-            range(1, log_emissions.ndim),
-        )
-        evidence += jnp.where(steps[None] == 0, jnp.expand_dims(log_initial, sites), 0)
-        if log_final is not None:
-            evidence += jnp.where(left[None] == 1, jnp.expand_dims(log_final, sites), 0)
-        return jnp.where(left[None] > 0, evidence, 0)
 
     def filter(
         self, log_emissions: LogEmissions, length: Length = None, inputs: Inputs = None
@@ -237,11 +220,14 @@ class Chain(Parametrised):
         log_initial, transitions, log_final = self.dynamics(inputs)
         steps = jnp.arange(len(evidence))
         end = len(steps) if length is None else jnp.minimum(length, len(steps))
-        evidence = self._bounded(
-            evidence.T, steps, end - steps, log_initial, None if causal else log_final
-        ).T
+        evidence = jnp.repeat(evidence.T, self.nodes_per_state, 0)
+        evidence += jnp.where(steps[None] == 0, log_initial[:, None], 0)
+        if log_final is not None and not causal:
+            evidence += jnp.where(steps[None] == end - 1, log_final[:, None], 0)
+        if length is not None:  # Padding may hold anything, even NaN.
+            evidence = jnp.where(steps[None] < end, evidence, 0)
         log_probs = transitions.log_probs.astype(evidence.dtype)
         if self.horizon:
             log_probs = pad_axis(log_probs[: len(steps)], len(steps), fill=-jnp.inf)
         transitions = replace(transitions, log_probs=log_probs)
-        return Trellis(evidence, transitions, jax.lax.convert_element_type(end, jnp.int32))
+        return Trellis(evidence.T, transitions, jax.lax.convert_element_type(end, jnp.int32))

@@ -1,7 +1,6 @@
 """Mixtures: several components of any family in each state."""
 
 import abc
-import functools
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -14,9 +13,10 @@ from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 from ..constraints import Constraint, Simplex
 from ..core import shell
 from ..core.priors import Regulariser
-from ..kernels.arithmetic import finite_shift, normalise_counts, safe_divide, safe_log, weighted_log
+from ..kernels.arithmetic import normalise_counts, safe_divide, safe_log, weighted_log
 from ..kernels.arrays import as_float
 from ..kernels.expansions import Observations, Table
+from ..kernels.sums import exp_shares
 from ..kernels.trees import replace
 from .base import Emission, Inputs
 from .covariances import CovarianceType
@@ -47,21 +47,18 @@ class _Mixed(Emission):
     def variance_floor(self, x: Any, fraction: float | None = None) -> Any:
         return self.components.variance_floor(x, fraction)
 
-    def _shares(self, x: Observations, inputs: Inputs) -> tuple[list[Table], Table]:
-        """Each component's density times its weight, over a scale; and the log of that scale."""
+    def _shares(self, x: Observations, inputs: Inputs) -> tuple[Array, Array, Array]:
+        """Each component's weighted density `(K, C, N)` over a scale; their sum; the log-scale."""
         logs = self.components.log_density(x, inputs).T.reshape(*self.weights.shape, -1)
-        logs = list((logs + safe_log(self.weights)[..., None]).swapaxes(0, 1))
-        shift = finite_shift(functools.reduce(jnp.maximum, logs))
-        return [jnp.exp(log - shift).T for log in logs], shift.T
+        return exp_shares(logs + safe_log(self.weights)[..., None])
 
     def log_density(self, x: Observations, inputs: Inputs = None) -> Table:
-        shares, shift = self._shares(x, inputs)
-        return shift + safe_log(sum(shares))
+        _, total, shift = self._shares(x, inputs)
+        return (shift + safe_log(total)).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> PyTree:
-        shares, _ = self._shares(x, inputs)
-        scale = safe_divide(weights, sum(shares))
-        split = jnp.stack([(share * scale).T for share in shares], 1).reshape(-1, len(x))
+        shares, total, _ = self._shares(x, inputs)
+        split = (shares * safe_divide(weights.T, total)[:, None]).reshape(-1, len(x))
         return self._by_state((split.sum(1), self.components.statistics(x, split.T, inputs)))
 
     def _by_state(self, flat: PyTree) -> PyTree:

@@ -60,9 +60,9 @@ def as_rows(values: Any) -> Any:
     return None if values is None else values.reshape(-1, values.shape[-1])
 
 
-def as_features(x: Float[Array, "observations features"]) -> Float[Array, "features observations"]:
-    """Transposed once and for all, so that work on a feature runs along the observations."""
-    return stored(x.T) if x.shape[1] > 4 else x.T
+def by_feature(x: Float[Array, "observations features"]) -> Float[Array, "observations features"]:
+    """The same rows, stored so that work on a feature runs along the observations."""
+    return stored(x.T).T if x.shape[1] > 4 else x
 
 
 def outer(a: Array, b: Array) -> Array:

@@ -107,6 +107,15 @@ class Blocks:
         blocks = jnp.arange(self.lanes, dtype=steps.dtype) * self.count + steps // self.size
         return values.at[..., steps % self.size, blocks].get(mode="clip")
 
+    def with_ends(self, evidence: Array, lengths: Array, first: Array, last: Array | None) -> Array:
+        """Folded `evidence` plus a vector at each lane's `first` step and one at its `last`."""
+        leads = np.arange(self.width)[None, None] % self.count == 0
+        start = evidence[:, :1] + jnp.where(leads, first[:, None, None], 0)
+        evidence = lax.dynamic_update_slice_in_dim(evidence, start.astype(evidence.dtype), 0, 1)
+        if last is None:
+            return evidence
+        return evidence + jnp.where(self.left(lengths)[None] == 1, last[:, None, None], 0)
+
     def following(self, values: Array) -> Array:
         """At each folded step, the next step's value; zero after the last."""
         is_last = np.arange(self.width) % self.count == self.count - 1

@@ -46,3 +46,12 @@ def map_in_groups(function: Callable[[Any], Any], items: PyTree, most: int) -> A
         return function(items)
     groups = jax.tree.map(lambda rows: split_rows(rows, size, None), items)
     return jax.tree.map(lambda rows: lax.collapse(rows, 0, 2)[:count], lax.map(function, groups))
+
+
+def map_in_turn(function: Callable[[Any], Any], items: PyTree) -> Any:
+    """`lax.map`, without the copy that it makes of a lone item."""
+    if len(jax.tree.leaves(items)[0]) > 1:
+        return lax.map(function, items)
+    return jax.tree.map(
+        lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], items))
+    )

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from .arithmetic import einsum, safe_divide, safe_log
-from .arrays import as_features, pad_axis
+from .arrays import pad_axis
 from .device import stored
 from .expansions import Expansion, Observations, Table, cancels_unless, from_pieces
 from .features import ByFeature, Columns, combine, sum_features, weighted_sums
@@ -53,7 +53,7 @@ class Counts(NamedTuple):
 
 def read_counts(x: Observations, most: float = np.inf) -> Counts:
     """Sort the observations into counts from 0 to `most`, missing values and invalid ones."""
-    x = as_features(x)
+    x = x.T
     usable = is_count(x, most)
     support = jnp.where(usable | jnp.isnan(x), jnp.zeros_like(x), -jnp.inf)
     return Counts(jnp.where(usable, x, 0), usable.astype(x.dtype), support)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
+from .arrays import by_feature
 from .device import stored
 from .reach import Reach
 from .sums import sum_terms
@@ -54,7 +55,9 @@ def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupli
     def take(states: Array) -> Emission:
         return emission.take(states) if groups > 1 else emission
 
-    table = jax.vmap(lambda states, rows: take(states).log_density(*rows).T)(numbers, rows)
+    table = jax.vmap(lambda states, rows: take(states).log_density(by_feature(rows[0]), rows[1]).T)(
+        numbers, rows
+    )
     # Its axes are group, vertical state in the group, horizontal state, and site in the window.
     table = table.reshape(groups, reach.states // groups, -1, reach.width * width)
     has_zeros = emission.has_zeros
@@ -79,7 +82,7 @@ def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupli
 
     def statistics(down: Array, across: Array) -> PyTree:
         def of_group(states: Array, rows: tuple, weights: Array) -> PyTree:
-            return take(states).statistics(rows[0], weights.T, rows[1])
+            return take(states).statistics(by_feature(rows[0]), weights.T, rows[1])
 
         weights = (of_vertical(down) * of_horizontal(across)).reshape(*numbers.shape, -1)
         # In turn, since under `vmap` the groups would be judged as one batch of the same states.

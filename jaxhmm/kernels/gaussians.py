@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxtyping import Float, PyTree
 
 from .arithmetic import einsum
-from .arrays import as_features, even_size, outer, pad_axis, split_rows
+from .arrays import even_size, outer, pad_axis, split_rows
 from .derivatives import differentiated_as
 from .device import on_cpu, stored
 from .expansions import Expansion, Observations, Table, statistics_by_product, table_by_product
@@ -131,7 +131,7 @@ class DiagonalGaussians(NamedTuple):
             count = jnp.broadcast_to(sums[:, -1:], offsets.shape)
             return Moments(count, sums[:, :size], sums[:, size:-1]).about(offsets)
 
-        _, columns = residuals(as_features(x), centre[:, None])
+        _, columns = residuals(x.T, centre[:, None])
         terms = jnp.concatenate([columns, columns**2, jnp.ones_like(columns[:1])])
         coefficients, statistics = jnp.concatenate(parts, 1), partial(_checked, from_sums)
         return Expansion(terms, coefficients, _cancellation(distances, x), statistics, self)
@@ -146,7 +146,7 @@ class DiagonalGaussians(NamedTuple):
             return jnp.where(present, constant, 0) + factor * difference**2
 
         parts = self.means, *self.weights()
-        columns = as_features(x)[:, None], *(stored(part.T)[..., None] for part in parts)
+        columns = x.T[:, None], *(stored(part.T)[..., None] for part in parts)
         return stored(sum_terms(of_feature, 0, *columns)).T
 
     def exact_moments(self, x: Observations, weights: Table, known: Known = None) -> Moments:
@@ -195,7 +195,7 @@ class TiedDiagonalGaussians(DiagonalGaussians):
     def table(self, x: Observations) -> Table:
         centre, unit = lax.stop_gradient(self.means.mean(0)), lax.rsqrt(self.variances[0])[:, None]
         offsets = (self.means - centre[None]) * unit.T
-        columns = residuals(as_features(x), centre[:, None])[1] * unit
+        columns = residuals(x.T, centre[:, None])[1] * unit
         distances, ones = (offsets**2).sum(-1)[:, None], jnp.ones_like(columns[:1])
         terms = jnp.vstack([columns, (columns**2).sum(0)[None], ones])
         parts = offsets, jnp.full_like(distances, -0.5), self.peaks()[:, None] - distances / 2
@@ -240,7 +240,7 @@ class FullGaussians(NamedTuple):
         )
 
     def exact_table(self, x: Observations) -> Table:
-        columns = as_features(x)
+        columns = x.T
 
         def whole(mean: Array, whitener: Array, log_determinant: Array) -> Array:
             squares = einsum("ij,jn->in", whitener, columns - mean[:, None]) ** 2
@@ -262,7 +262,7 @@ class FullGaussians(NamedTuple):
         ).T
 
     def exact_moments(self, x: Observations, weights: Table, known: Known = None) -> Moments:
-        columns = pad_axis(as_features(x), x.shape[1] + 1, fill=1)
+        columns = pad_axis(x.T, x.shape[1] + 1, fill=1)
 
         def sums(differences: Array, weights: Array) -> Moments:
             """With a last row of ones, one product holds all three sums."""

@@ -61,8 +61,8 @@ def forward(lanes: Lanes, best: bool = False) -> tuple[Folded, Array, Message]:
     moves = lanes.moves.serving(blocks.width)
 
     def step(predicted: Message, row: tuple) -> tuple[Message, tuple[Message, Array]]:
-        evidence, linked, log_probs = row
-        joint = predicted + evidence
+        evidence, left, log_probs = row
+        joint, linked = predicted + jnp.where(left[None] > 0, evidence, 0), left > 1
         scale = finite_shift(joint.max(0))
         weights = joint - scale[None]
         predicted = _at_step(moves, log_probs).predict(weights, best)
@@ -72,7 +72,7 @@ def forward(lanes: Lanes, best: bool = False) -> tuple[Folded, Array, Message]:
             scale,
         )
 
-    rows = lanes.evidence, lanes.linked, _per_step(lanes)
+    rows = lanes.evidence, blocks.left(lanes.length), _per_step(lanes)
     end, (weights, scales) = blocks.scan(step, lanes.filled(0), rows, same_logs)
     last = end if blocks.count == 1 else blocks.at(weights, jnp.maximum(lanes.length - 1, 0))
     return weights, scales, last
@@ -89,10 +89,12 @@ def log_likelihood(lanes: Lanes) -> Float[Array, " lanes"]:
     moves = lanes.moves.serving(lanes.blocks.width)
 
     def step(predicted: Message, row: tuple[Message, Array]) -> tuple[Message, None]:
-        joint = predicted + row[0]
-        return jnp.where(row[1][None], moves.predict(joint), joint), None
+        joint = predicted + jnp.where(row[1][None] > 0, row[0], 0)
+        return jnp.where(row[1][None] > 1, moves.predict(joint), joint), None
 
-    last, _ = lanes.blocks.scan(step, lanes.filled(0), (lanes.evidence, lanes.linked), same_logs)
+    last, _ = lanes.blocks.scan(
+        step, lanes.filled(0), (lanes.evidence, lanes.blocks.left(lanes.length)), same_logs
+    )
     return jnp.where(lanes.length > 0, logsumexp(last, 0), 0)
 
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, PyTree
 
-from .arithmetic import einsum
+from .arithmetic import einsum, finite_shift
 from .arrays import even_size, split_rows
 from .device import on_cpu, stored, varying_like
 from .trees import add_trees
 
 _MOST_TERMS = 64
 # The elements of working arrays that a table may have before it is made in pieces.
-_WORKING_SPACE = 2**20
+_WORKING_SPACE = 2**19
 
 
 def sum_terms(function: Callable[..., Array], axis: int, *arrays: Array) -> Array:
@@ -36,11 +36,18 @@ def sum_terms(function: Callable[..., Array], axis: int, *arrays: Array) -> Arra
     return lax.scan(add, zeros, groups)[0]
 
 
-def fold_terms(combine: Callable[[Array, Array], Array], values: Array) -> Array:
-    """The sum or the maximum over the first axis. Written out, a few terms fuse into one pass."""
-    if len(values) <= _MOST_TERMS // 4 and on_cpu():
-        return functools.reduce(combine, values)
-    return values.sum(0) if combine is jnp.add else values.max(0)
+def fold_terms(combine: Callable[[Array, Array], Array], values: Array, axis: int = 0) -> Array:
+    """The sum or the maximum over one axis. Written out, a few terms fuse into one pass."""
+    if values.shape[axis] <= _MOST_TERMS // 4 and on_cpu():
+        return functools.reduce(combine, jnp.unstack(values, axis=axis))
+    return values.sum(axis) if combine is jnp.add else values.max(axis)
+
+
+def exp_shares(logs: Float[Array, "groups terms n"]) -> tuple[Array, Array, Array]:
+    """`exp(logs)` over a scale for each group; their sums; and the logs of the scales."""
+    shift = stored(finite_shift(fold_terms(jnp.maximum, logs, 1)))
+    shares = stored(jnp.exp(logs - shift[:, None]))
+    return shares, stored(fold_terms(jnp.add, shares, 1)), shift
 
 
 def row_products(a: Float[Array, "i n"], b: Float[Array, "j n"]) -> Float[Array, "i j"]:

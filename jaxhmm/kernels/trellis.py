@@ -21,7 +21,7 @@ type Folded = Float[Array, "states size width"]
 class Trellis(NamedTuple):
     """One chain with its evidence: the log-likelihoods, plus the weights of starting and ending.
 
-    The evidence is zero past the chain's length. Under `lanewise` each array has a first axis of
+    Past the chain's length it is ignored. Under `lanewise` each array has a first axis of
     lanes; the transitions may have fewer, that each serve a run of adjacent ones.
     """
 

@@ -19,7 +19,7 @@ from ..core.stacks import stack
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..kernels.arithmetic import einsum
-from ..kernels.arrays import as_rows, restrict
+from ..kernels.arrays import as_rows, by_feature, restrict
 from ..kernels.reach import Reach
 from ..kernels.trees import array_module
 
@@ -125,7 +125,9 @@ class EmbeddedHMM(Model):
         numbers, lines, observed = self._grouped(example)
 
         def tabulate(states: Any, lines: Example, observed: Array) -> Array:
-            table = self.emission.take(states).table(as_rows(lines.x), as_rows(lines.inputs))
+            table = self.emission.take(states).table(
+                by_feature(as_rows(lines.x)), as_rows(lines.inputs)
+            )
             table = jnp.where(observed, table.T.reshape(-1, max(self.counts), *observed.shape), 0)
             known = None if lines.states is None else lines.states[..., 1]
             return restrict(jnp.moveaxis(table, 1, -1), known)
@@ -171,7 +173,7 @@ class EmbeddedHMM(Model):
         def count(states: Any, lines: Example, observed: Array, weights: Array) -> Any:
             weights = jnp.where(observed, weights, 0).reshape(len(states), -1).T
             return self.emission.take(states).statistics(
-                as_rows(lines.x), weights, as_rows(lines.inputs)
+                by_feature(as_rows(lines.x)), weights, as_rows(lines.inputs)
             )
 
         numbers, lines, observed = self._grouped(example)

@@ -17,7 +17,7 @@ from ..core.model import Expectation, Model
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
 from ..kernels.arithmetic import einsum, safe_divide
-from ..kernels.arrays import pad_axis, restrict
+from ..kernels.arrays import by_feature, pad_axis, restrict
 from ..kernels.blocks import Blocks
 from ..kernels.derivatives import differentiated_as
 from ..kernels.sums import sum_over_pieces, table_in_pieces
@@ -108,6 +108,7 @@ class HMM(Model):
 
     def chain_arguments(self, example: Example) -> tuple[Float[Array, "steps states"], Any, Any]:
         """What the chain's methods take: the log-emissions, the length and the inputs."""
+        example = example._replace(x=by_feature(example.x))
         return self._log_emissions(example), example.extent(0), example.cleaned()[0].inputs
 
     def log_likelihood(self, example: Example) -> Float[Array, ""]:
@@ -121,7 +122,8 @@ class HMM(Model):
 
     def e_step(self, example: Example, warm: None = None) -> Expectation:
         score, marginals, moves = self.chain.smooth(*self.chain_arguments(example))
-        return Expectation(score, {"chain": moves, "emission": self._emitted(example, marginals)})
+        emitted = self._emitted(example._replace(x=by_feature(example.x)), marginals)
+        return Expectation(score, {"chain": moves, "emission": emitted})
 
     def blocks(self, shape: tuple[int, ...]) -> Blocks | None:
         blocks = Blocks.of(*shape, forgets=self.chain.forgets)

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import PRNGKeyArray
 
 from ..core.example import Example
-from ..kernels.arrays import as_rows, restrict
+from ..kernels.arrays import as_rows, by_feature, restrict
 from ..kernels.coupling import Coupling, shared_by_lines
 from ..kernels.pooling import centred_coupling, use_factored
 from .lattice import Lattice
@@ -39,7 +39,11 @@ class SeparableLatticeHMM(Lattice):
 
     def coupled(self, example: Example, use: Callable[[Coupling], Any]) -> Any:
         clean, observed = example.cleaned()
-        expansion = self.emission.expand(as_rows(clean.x)) if self.emission.has_expansion else None
+        expansion = (
+            self.emission.expand(by_feature(as_rows(clean.x)))
+            if self.emission.has_expansion
+            else None
+        )
 
         def exact() -> Coupling:
             if expansion is not None and expansion.diagonal is not None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import PyTree
 
 from ..core.example import Complete, Packed
@@ -15,7 +15,7 @@ from ..core.model import Model
 from ..core.stacks import member, unstack
 from ..data.checks import check_numbers
 from ..data.dataset import Dataset
-from ..kernels.budget import device_memory
+from ..kernels.budget import device_memory, map_in_turn
 from ..kernels.trees import add_trees, choose
 from ..training.em import EMState, Totals, expect, warm_starts
 from ..training.loop import FitResult, Progress, conclude, iterate
@@ -24,6 +24,8 @@ from .runner import Runner
 
 # How many iterations may run without the host hearing of them.
 LONGEST_BURST = 64
+# Where a CPU has them, they take about a tenth off an E-step. Only an outermost call can ask.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Layout(NamedTuple):
@@ -42,20 +44,22 @@ class Layout(NamedTuple):
 
 
 def _expect_chunks(chunks: Packed, state: EMState, warm: PyTree) -> tuple[Totals, Array, PyTree]:
-    totals, scores, warm = lax.map(lambda own: expect(state, own[0].batch, own[1]), (chunks, warm))
+    totals, scores, warm = map_in_turn(
+        lambda own: expect(state, own[0].batch, own[1]), (chunks, warm)
+    )
     return jax.tree.map(lambda leaf: leaf.sum(0), totals), scores, warm
 
 
 @jax.jit(static_argnums=0)
 def _warm_starts(layout: Layout, batch: Packed, model: Model) -> tuple[Array, PyTree]:
     def of_fit(chunks: Packed, model: Model) -> PyTree:
-        return lax.map(lambda chunk: warm_starts(model, chunk.batch), chunks)
+        return map_in_turn(lambda chunk: warm_starts(model, chunk.batch), chunks)
 
     warm = layout.each(of_fit)(batch, model)
     return jnp.asarray(sum(leaf.sum() for leaf in jax.tree.leaves(warm))), warm
 
 
-@jax.jit(static_argnums=0)
+@jax.jit(static_argnums=0, compiler_options=_WIDE_VECTORS)
 def _expect(layout: Layout, batch: Packed, state: EMState, warm: PyTree) -> tuple:
     return layout.each(_expect_chunks)(batch, state, warm)
 
@@ -70,7 +74,7 @@ def _conclude(layout: Layout, progress: Progress, parts: list[Totals], limit: Ar
     return layout.each(of_fit)(None, progress, parts)
 
 
-@jax.jit(static_argnums=0)
+@jax.jit(static_argnums=0, compiler_options=_WIDE_VECTORS)
 def _iterate(
     layout: Layout, batch: Packed, progress: Progress, warm: PyTree, limit: Array
 ) -> tuple:
