@@ -15,10 +15,11 @@ from ..kernels import recursions
 from ..kernels.arithmetic import weighted_log
 from ..kernels.arrays import as_float, pad_axis
 from ..kernels.blocks import Blocks
+from ..kernels.fused import Batch, Emitter
 from ..kernels.logspace import Filtered
 from ..kernels.transitions import Transitions
 from ..kernels.trees import replace
-from ..kernels.trellis import Lanes, Trellis
+from ..kernels.trellis import Trellis
 
 type LogEmissions = Float[ArrayLike, "steps states"]
 type Length = Int[ArrayLike, ""] | None
@@ -134,26 +135,23 @@ class Chain(Parametrised):
         statistics = self.statistics(marginals[0], counts, inputs)
         return Posterior(total, self.by_state(marginals), statistics)
 
-    def smooth_batch(
-        self, log_emissions: Array, blocks: Blocks, lengths: Array, weights: Array
-    ) -> Posterior:
-        """`smooth` for a `homogeneous` chain on many sequences, whose statistics it adds up.
+    def expect_batch(
+        self, emitter: Emitter, sites: PyTree, blocks: Blocks, lengths: Array, weights: Array
+    ) -> tuple[Array, PyTree, PyTree]:
+        """A `homogeneous` chain's E-step on sequences whose `sites` are folded by `blocks`.
 
-        The rows of `log_emissions` and of the marginals are the steps of all, folded by `blocks`.
-        The marginals are multiplied by their sequence's weight.
+        It gives each score, and the chain's and the emitter's statistics added up by `weights`.
         """
         log_initial, moves, log_final = self.dynamics()
-        evidence = jnp.repeat(log_emissions.T, self.nodes_per_state, 0).reshape(
-            -1, blocks.size, blocks.width
+        moves = replace(moves, log_probs=moves.log_probs[..., None].astype(weights.dtype))
+        by_node = Emitter(
+            lambda rows: jnp.repeat(emitter.evidence(rows).T, self.nodes_per_state, 0).T,
+            lambda rows, probs: emitter.statistics(rows, self.by_state(probs)),
         )
-        evidence = blocks.with_ends(evidence, lengths, log_initial, log_final)
-        moves = replace(moves, log_probs=moves.log_probs[..., None].astype(evidence.dtype))
-        total, marginals, counts = recursions.smooth_lanes(
-            Lanes(blocks, evidence, moves, lengths), weights
+        found = Batch(blocks, sites, lengths, weights, log_initial, moves, log_final).expect(
+            by_node
         )
-        first = marginals[:, 0, :: blocks.count].sum(1)
-        by_state = marginals.reshape(self.num_states, self.nodes_per_state, -1).sum(1).T
-        return Posterior(total, by_state, self.statistics(first, counts, None))
+        return found.scores, self.statistics(found.first, found.moves, None), found.emitted
 
     def filter(
         self, log_emissions: LogEmissions, length: Length = None, inputs: Inputs = None

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from ..kernels.arrays import as_rows
+from ..kernels.arrays import as_rows, pad_axis
 from ..kernels.blocks import Blocks
 
 
@@ -55,16 +55,13 @@ class Example(NamedTuple):
             return self.mask.sum(1, dtype=jnp.int32)
         return jax.vmap(lambda mask: Example(None, mask).extent(0))(self.mask).astype(jnp.int32)
 
-    def as_rows(self, blocks: Blocks) -> Example:
-        """A batch of sequences as one example, whose sites are all their steps, folded."""
-
-        def rows(values: Array, fill: Any = None) -> Array:
-            folded = blocks.fold(values, fill)
-            return folded.reshape(*folded.shape[:-2], -1).T
-
-        x, inputs, states = jax.tree.map(rows, (self.x, self.inputs, self.states))
+    def folded(self, blocks: Blocks) -> Example:
+        """What a batch of sequences holds at each step, folded."""
+        x, inputs, states = jax.tree.map(
+            lambda v: blocks.fold(v, None), (self.x, self.inputs, self.states)
+        )
         # Past its end a chain gives no weight to anything, so only gaps need a mask.
-        mask = None if self.complete or self.mask is None else rows(self.mask, False)
+        mask = None if self.complete or self.mask is None else blocks.fold(self.mask, False)
         return Example(x, mask, inputs, states, None, self.complete)
 
     def cleaned(self) -> tuple[Example, Bool[Array, "*sites"]]:
@@ -102,16 +99,20 @@ class Packed(NamedTuple):
 
     @classmethod
     def of(cls, batch: Example, blocks: Blocks | None) -> Packed:
-        """Pack NumPy or traced arrays."""
-        return cls(
-            batch if blocks is None else batch._replace(x=blocks.fold(batch.x, None)), blocks
+        """Pack a batch that has a mask."""
+        if blocks is None:
+            return cls(batch, None)
+        # Steps that folding adds must stay, or the two would not cancel.
+        blocks = dataclasses.replace(blocks, steps=blocks.count * blocks.size)
+        inputs, states = jax.tree.map(
+            lambda v: pad_axis(v, blocks.steps, 1, None), (batch.inputs, batch.states)
         )
+        mask, x = pad_axis(batch.mask, blocks.steps, 1, False), blocks.fold(batch.x, None)
+        return cls(batch._replace(x=x, mask=mask, inputs=inputs, states=states), blocks)
 
     @property
     def batch(self) -> Example:
-        """The batch as it was."""
-        return (
-            self.stored
-            if self.blocks is None
-            else self.stored._replace(x=self.blocks.unfold(self.stored.x))
-        )
+        """The batch as it was, but for more padding."""
+        if self.blocks is None:
+            return self.stored
+        return self.stored._replace(x=self.blocks.unfold(self.stored.x))

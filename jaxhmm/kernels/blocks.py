@@ -18,6 +18,7 @@ from jaxtyping import PyTree
 
 from .arithmetic import safe_divide
 from .arrays import pad_axis
+from .budget import rows_per_piece
 from .device import on_cpu, varying_like
 from .shortcuts import everywhere
 
@@ -49,27 +50,38 @@ class Blocks:
     vector work, and with its last two axes as one it is what matrix products take.
 
     Attributes:
+        tiles: Into how many equal runs a block's steps fall, for work that should stay in a cache.
         differentiable: Whether scans must be `lax.scan`, which is slower as it moves their axes.
     """
 
     lanes: int
     steps: int
     count: int = 1
+    tiles: int = 1
     differentiable: bool = False
 
     @classmethod
     def of(cls, lanes: int, steps: int, forgets: bool) -> Blocks:
         """Enough blocks to fill the machine's width, if the chain `forgets` and is long enough."""
-        most = min((128 if on_cpu() else 8192) // lanes, steps // _SHORTEST_BLOCK)
-        worthwhile = (
-            forgets and most >= 2 and most * lanes >= 8 and lanes < (24 if on_cpu() else 8192)
-        )
+        wide, enough = (128, 24) if on_cpu() else (8192, 8192)
+        most = min(wide // lanes, steps // _SHORTEST_BLOCK)
+        worthwhile = forgets and most >= 2 and most * lanes >= 8 and lanes < enough
         return cls(lanes, steps, 1 << most.bit_length() - 1 if worthwhile else 1)
+
+    def tiled(self, working: int) -> Blocks:
+        """The same with tiles for arrays of `working` elements a step and lane."""
+        most = max(rows_per_piece(working) // self.width, 1)
+        tiles = 1 if self.size <= 2 * most else -(-self.size // most)
+        # A run-up takes whole tiles.
+        tiles = tiles if self.count == 1 else max(tiles, -(-self.size // _RUN_UP))
+        # Of the counts near that, the one that needs the least padding.
+        tiles = min(range(tiles, tiles * 3 // 2 + 1), key=lambda tiles: -self.size % tiles)
+        return dataclasses.replace(self, tiles=tiles)
 
     @property
     def size(self) -> int:
         """The steps in a block."""
-        return -(-self.steps // self.count)
+        return -(-self.steps // (self.count * self.tiles)) * self.tiles
 
     @property
     def width(self) -> int:
@@ -107,15 +119,6 @@ class Blocks:
         blocks = jnp.arange(self.lanes, dtype=steps.dtype) * self.count + steps // self.size
         return values.at[..., steps % self.size, blocks].get(mode="clip")
 
-    def with_ends(self, evidence: Array, lengths: Array, first: Array, last: Array | None) -> Array:
-        """Folded `evidence` plus a vector at each lane's `first` step and one at its `last`."""
-        leads = np.arange(self.width)[None, None] % self.count == 0
-        start = evidence[:, :1] + jnp.where(leads, first[:, None, None], 0)
-        evidence = lax.dynamic_update_slice_in_dim(evidence, start.astype(evidence.dtype), 0, 1)
-        if last is None:
-            return evidence
-        return evidence + jnp.where(self.left(lengths)[None] == 1, last[:, None, None], 0)
-
     def following(self, values: Array) -> Array:
         """At each folded step, the next step's value; zero after the last."""
         is_last = np.arange(self.width) % self.count == self.count - 1
@@ -133,44 +136,68 @@ class Blocks:
 
         With more than one block there is no last carry, and `start` stands in for it.
         """
-        start = varying_like(start, rows)
-        if self.differentiable:
-            rows = jax.tree.map(lambda v: jnp.moveaxis(v, -2, 0), rows)
-            end, outputs = lax.scan(step, start, rows, reverse=reverse)
-            return end, jax.tree.map(lambda v: jnp.moveaxis(v, 0, -2), outputs)
-        size = jax.tree.leaves(rows)[0].shape[-2]
+        if not self.differentiable:
+            return self._scan(step, start, rows, same, reverse, -2)
+        rows = jax.tree.map(lambda v: jnp.moveaxis(v, -2, 0), rows)
+        end, outputs = lax.scan(step, varying_like(start, rows), rows, reverse=reverse)
+        return end, jax.tree.map(lambda v: jnp.moveaxis(v, 0, -2), outputs)
+
+    def scan_tiles(
+        self, step: Step, start: Array, rows: PyTree, same: Same, reverse: bool = False
+    ) -> PyTree:
+        """The outputs of a scan whose `step` takes a whole tile. Tiles are on the first axis."""
+        if self.tiles == self.count == 1:
+            return jax.tree.map(
+                lambda v: v[None], step(start, jax.tree.map(lambda v: v[0], rows))[1]
+            )
+        return self._scan(step, start, rows, same, reverse, 0)[1]
+
+    def _scan(
+        self, step: Step, start: Array, rows: PyTree, same: Same, reverse: bool, axis: int
+    ) -> tuple[Array, PyTree]:
+        start, turns = varying_like(start, rows), jax.tree.leaves(rows)[0].shape[axis]
 
         def at(index: Any) -> PyTree:
             return jax.tree.map(
-                lambda v: lax.dynamic_index_in_dim(v, index, v.ndim - 2, False), rows
+                lambda v: lax.dynamic_index_in_dim(v, index, axis % v.ndim, False), rows
             )
 
         def advance(turn: Array, state: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-            index = jnp.asarray(size - 1 - turn if reverse else turn).astype(jnp.uint32)
+            index = jnp.asarray(turns - 1 - turn if reverse else turn).astype(jnp.uint32)
             carry, output = step(state[0], at(index))
-            store = lambda all, new: lax.dynamic_update_index_in_dim(all, new, index, all.ndim - 2)  # noqa: E731
+
+            def store(stack: Array, new: Array) -> Array:
+                return lax.dynamic_update_index_in_dim(stack, new, index, axis % stack.ndim)
+
             return carry, jax.tree.map(store, state[1], output)
 
         def blank(like: Any) -> Array:
-            return jnp.zeros((*like.shape[:-1], size, like.shape[-1]), like.dtype)
+            place = axis % (like.ndim + 1)
+            return jnp.zeros((*like.shape[:place], turns, *like.shape[place:]), like.dtype)
 
-        outputs = varying_like(
-            jax.tree.map(blank, jax.eval_shape(lambda: step(start, at(0))[1])), start
-        )
+        outputs = jax.tree.map(blank, jax.eval_shape(lambda: step(start, at(0))[1]))
+        state = start, varying_like(outputs, start)
         if self.count == 1:
-            return lax.fori_loop(0, size, advance, (start, outputs))
-        return start, self._until_joined(advance, start, outputs, same, reverse)
+            return lax.fori_loop(0, turns, advance, state)
+        return start, self._until_joined(advance, turns, *state, same, reverse)
 
     def _until_joined(
-        self, advance: Callable, guess: Array, outputs: PyTree, same: Same, reverse: bool
+        self,
+        advance: Callable,
+        turns: int,
+        guess: Array,
+        outputs: PyTree,
+        same: Same,
+        reverse: bool,
     ) -> PyTree:
         """Scan all blocks again and again, until each starts where the one before it ends."""
         leads = np.arange(self.width) % self.count == (self.count - 1 if reverse else 0)
-        leads, run_up = np.expand_dims(leads, tuple(range(guess.ndim - 1))), self.size - _RUN_UP
+        leads = np.expand_dims(leads, tuple(range(guess.ndim - 1)))
+        run_up = turns - -(-_RUN_UP * turns // self.size)
 
         def run_pass(state: tuple, skipped: Any) -> tuple:
             passes, _, starts, outputs = state
-            ends, outputs = lax.fori_loop(skipped, self.size, advance, (starts, outputs))
+            ends, outputs = lax.fori_loop(skipped, turns, advance, (starts, outputs))
             wanted = jnp.where(leads, guess, jnp.roll(ends, -1 if reverse else 1, -1))
             joined = (passes > 0) & (everywhere(same(starts, wanted)) | (passes == self.count))
             return passes + 1, joined, wanted, outputs

@@ -13,7 +13,7 @@ from .device import on_cpu
 # A chunk's working arrays come to about this many times its largest one, which leaves the device
 # room for its data and for a second chunk.
 _WORKING_ARRAYS = 32
-_SHARE, _LANES, _OVER = 4, 40, 4
+_SHARE, _LANES, _OVER, _TILE = 4, 104, 8, 2**15
 
 
 def device_memory() -> int:
@@ -26,6 +26,14 @@ def device_memory() -> int:
 def chunk_budget() -> int:
     """Elements in a chunk's largest array: within a CPU's cache, or enough to fill a GPU."""
     return 2**19 if on_cpu() else min(2**27, device_memory() // (4 * _WORKING_ARRAYS))
+
+
+def rows_per_piece(working: int) -> int:
+    """How many observations to work on at once, if each has `working` elements in an array.
+
+    A CPU then stays in its cache, and no product's running sum gets long enough to lose digits.
+    """
+    return max(min(2**13, _TILE // working), 2**10) if on_cpu() else 2**17
 
 
 def examples_per_chunk(footprint: int, sites: tuple[int, ...]) -> int:

@@ -21,17 +21,13 @@ def _can_scale(lanes: Lanes) -> bool:
     return isinstance(lanes.moves, Dense) and not lanes.moves.varying
 
 
-def smooth_lanes(lanes: Lanes, weights: Array | None = None) -> Smoothed:
-    """Forward-backward on a batch, with folded marginals. It has no derivative."""
-    if not _can_scale(lanes):
-        return logspace.smooth(lanes, weights)
-    result, valid = scaled.smooth(lanes, weights)
-    return proven(valid, result, lambda: logspace.smooth(lanes, weights))
-
-
 def _smooth(trellis: Trellis, differentiable: bool = False) -> Smoothed:
     lanes = Lanes.of(trellis, differentiable)
-    found = logspace.smooth(lanes) if differentiable else smooth_lanes(lanes)
+    if differentiable or not _can_scale(lanes):
+        found = logspace.smooth(lanes)
+    else:
+        quick, valid = scaled.smooth(lanes)
+        found = proven(valid, quick, lambda: logspace.smooth(lanes))
     return found._replace(marginals=lanes.blocks.unfold(stored(found.marginals)))
 
 
@@ -43,8 +39,8 @@ def _causal(trellis: Trellis, differentiable: bool = False) -> Filtered:
     return shortcut(valid, lambda: result, lambda: logspace.causal(lanes))
 
 
-def score_lanes(lanes: Lanes) -> Float[Array, " lanes"]:
-    """The log-likelihoods of a batch. It has no derivative."""
+def _score(trellis: Trellis) -> Array:
+    lanes = Lanes.of(trellis)
     if not _can_scale(lanes):
         return logspace.log_likelihood(lanes)
 
@@ -57,10 +53,6 @@ def score_lanes(lanes: Lanes) -> Float[Array, " lanes"]:
 
     total, valid = scaled.log_likelihood(lanes)
     return shortcut(valid, lambda: total, looking_back)
-
-
-def _score(trellis: Trellis) -> Array:
-    return score_lanes(Lanes.of(trellis))
 
 
 def _best_path(trellis: Trellis, noise: Array | None = None) -> tuple[Array, Array]:

@@ -14,11 +14,11 @@ from jaxtyping import Bool, Float
 
 from .arithmetic import einsum, finite_shift
 from .arrays import even_size, split_rows
-from .blocks import same_ratios
+from .blocks import Blocks, same_ratios
 from .device import on_cpu, stored
 from .logspace import Filtered, Smoothed
-from .sums import fold_terms, row_products, sum_over_pieces, sum_terms
-from .transitions import Message
+from .sums import fold_terms, sum_terms
+from .transitions import Message, Transitions
 from .trellis import Folded, Lanes
 
 _FEW_STATES = 16
@@ -51,23 +51,32 @@ def _multiplier(matrices: Array, width: int) -> Callable[[Message], Message]:
     ).reshape(states, -1)
 
 
-class _Forward(NamedTuple):
-    """The forward pass. `gains` are the inverses of each step's total weight."""
+class Forward(NamedTuple):
+    """The forward pass over some steps. `gains` are the inverses of each step's total weight."""
 
     likelihoods: Folded
     probs: Folded
     gains: Array
-    increments: Array
-    is_exact: Any
 
 
-def _forward(lanes: Lanes, prove: bool) -> _Forward:
-    """If asked to `prove` it, it is exact if the floor is lost in every prediction that follows."""
-    inside, shifts = lanes.inside, stored(finite_shift(fold_terms(jnp.maximum, lanes.evidence)))
+def forward(
+    blocks: Blocks,
+    moves: Transitions,
+    start: Message,
+    evidence: Folded,
+    left: Array,
+    prove: bool = False,
+) -> tuple[Message, Forward, Array, Any]:
+    """The next prediction, the pass, its log-likelihood at each step, and whether that is exact.
+
+    `left` counts the steps to each chain's end. If asked to `prove` it, the pass is exact if the
+    floor is lost in every prediction that follows it.
+    """
+    inside, shifts = left > 0, stored(finite_shift(fold_terms(jnp.maximum, evidence)))
     # Padding holds nothing but the floor, so blocks there agree at once.
-    likelihoods = jnp.exp(lanes.evidence - stored(jnp.where(inside, shifts, jnp.inf))[None])
+    likelihoods = jnp.exp(evidence - stored(jnp.where(inside, shifts, jnp.inf))[None])
     floor = _floor(likelihoods)
-    advance = _multiplier(jnp.exp(lanes.moves.log_probs).swapaxes(0, 1), lanes.blocks.width)
+    advance = _multiplier(jnp.exp(moves.log_probs).swapaxes(0, 1), blocks.width)
 
     def step(predicted: Message, likelihood: Message) -> tuple[Message, tuple]:
         joint = jnp.maximum(predicted * likelihood, floor)
@@ -75,51 +84,35 @@ def _forward(lanes: Lanes, prove: bool) -> _Forward:
         predicted = advance(probs := joint * gain[None])
         return predicted, (probs, gain, predicted.min(0) if prove else None)
 
-    _, (probs, gains, least) = lanes.blocks.scan(step, lanes.filled(1), likelihoods, same_ratios)
+    end, (probs, gains, least) = blocks.scan(step, start, likelihoods, same_ratios)
     is_exact = prove and ((least > gains * (floor / _tolerance(probs))) | ~inside).all()
-    return _Forward(likelihoods, probs, gains, shifts - jnp.log(gains), is_exact)
+    increments = jnp.where(inside, shifts - jnp.log(gains), 0)
+    return end, Forward(likelihoods, probs, gains), increments, is_exact
 
 
-def log_likelihood(lanes: Lanes) -> tuple[Float[Array, " lanes"], Bool[Array, ""]]:
-    """The forward pass's total, and whether it is exact."""
-    found = _forward(lanes, prove=True)
-    return lanes.total(found.increments), found.is_exact
+def backward(
+    blocks: Blocks,
+    moves: Transitions,
+    start: Message,
+    found: Forward,
+    left: Array,
+    weights: Array | None = None,
+) -> tuple[Message, Folded, Folded, Bool[Array, ""]]:
+    """The next message, the marginals, each step's factor `after` a move, and whether all is exact.
 
+    The expected moves are `probs[i] * transition[i, j] * after[j]`. They and the marginals are
+    multiplied by any `weights`, one for each block.
 
-def causal(lanes: Lanes) -> tuple[Filtered, Bool[Array, ""]]:
-    """The forward pass, unfolded, and whether it is exact."""
-    found = _forward(lanes, prove=True)
-    return Filtered(*map(lanes.blocks.unfold, (found.probs, found.increments))), found.is_exact
-
-
-def _count_moves(lanes: Lanes, before: Folded, after: Folded, pooled: bool) -> Array:
-    """The sum of the outer products over the steps, times the transitions."""
-    blocks, matrices = lanes.blocks, jnp.exp(lanes.moves.log_probs)
-    if not pooled:
-        pieces = (
-            split_rows(v.swapaxes(0, 1), even_size(blocks.size, 2**12)) for v in (before, after)
-        )
-        pairs = blocks.per_lane(einsum("psib,psjb->pijb", *pieces).sum(0))
-        return pairs * jnp.moveaxis(
-            jnp.repeat(matrices, blocks.lanes // matrices.shape[-1], -1), -1, 0
-        )
-    rows = (v.reshape(len(v), -1).T for v in (before, after))
-    return sum_over_pieces(lambda a, b: row_products(a.T, b.T), *rows) * matrices[..., 0]
-
-
-def smooth(lanes: Lanes, weights: Array | None = None) -> tuple[Smoothed, Bool[Array, ""]]:
-    """Forward-backward. It is exact if no posterior probability passes through a floored weight.
-
-    Every path that gained from the floor has a last floored weight, and the paths with that one
-    last hold at most `floor * gain * backward` of the posterior.
+    It is exact if no posterior probability passes through a floored weight. Every path that gained
+    from the floor has a last floored weight, and the paths with that one last hold at most
+    `floor * gain * backward` of the posterior.
     """
-    likelihoods, probs, gains, increments, _ = _forward(lanes, prove=False)
-    retreat = _multiplier(jnp.exp(lanes.moves.log_probs), lanes.blocks.width)
-    floor, tolerance = _floor(probs), _tolerance(probs)
-    share = 1 if weights is None else stored(lanes.blocks.spread(weights))[None]
+    retreat = _multiplier(jnp.exp(moves.log_probs), blocks.width)
+    floor, tolerance = _floor(start), _tolerance(start)
+    share = 1 if weights is None else weights[None]
 
     def step(onward: Message, row: tuple) -> tuple[Message, tuple]:
-        likelihood, probs, gain, left = row
+        (likelihood, probs, gain), left = row
         backward = jnp.where(left[None] > 1, retreat(onward), 1)
         # Each step's probabilities would sum to one but for the drift of rounding.
         correction = jnp.where(left > 0, 1 / fold_terms(jnp.add, probs * backward), 0)
@@ -130,11 +123,38 @@ def smooth(lanes: Lanes, weights: Array | None = None) -> tuple[Smoothed, Bool[A
         after = onward * (jnp.where(left > 1, correction, 0)[None] * share)
         return backward * likelihood * gain[None], (marginals, after, exposure)
 
-    rows = likelihoods, probs, gains, lanes.blocks.left(lanes.length)
-    _, (marginals, after, exposure) = lanes.blocks.scan(
-        step, lanes.filled(1), rows, same_ratios, reverse=True
+    end, (marginals, after, exposure) = blocks.scan(
+        step, start, (found, left), same_ratios, reverse=True
     )
-    result = Smoothed(
-        lanes.total(increments), marginals, _count_moves(lanes, probs, after, weights is not None)
+    return end, marginals, after, ((exposure < tolerance) | (left <= 0)).all()
+
+
+def _from_start(lanes: Lanes, prove: bool) -> tuple[Forward, Array, Any]:
+    left = lanes.blocks.left(lanes.length)
+    return forward(lanes.blocks, lanes.moves, lanes.filled(1), lanes.evidence, left, prove)[1:]
+
+
+def log_likelihood(lanes: Lanes) -> tuple[Float[Array, " lanes"], Bool[Array, ""]]:
+    """The forward pass's total, and whether it is exact."""
+    _, increments, is_exact = _from_start(lanes, prove=True)
+    return lanes.total(increments), is_exact
+
+
+def causal(lanes: Lanes) -> tuple[Filtered, Bool[Array, ""]]:
+    """The forward pass, unfolded, and whether it is exact."""
+    found, increments, is_exact = _from_start(lanes, prove=True)
+    return Filtered(*map(lanes.blocks.unfold, (found.probs, increments))), is_exact
+
+
+def smooth(lanes: Lanes) -> tuple[Smoothed, Bool[Array, ""]]:
+    """Forward-backward, and whether it is exact."""
+    (blocks, _, moves, length), (found, increments, _) = lanes, _from_start(lanes, prove=False)
+    _, marginals, after, is_exact = backward(
+        blocks, moves, lanes.filled(1), found, blocks.left(length)
     )
-    return result, ((exposure < tolerance) | ~lanes.inside).all()
+    # In pieces, so that no running sum's rounding shows.
+    size = even_size(blocks.size, 2**12)
+    pieces = (split_rows(values.swapaxes(0, 1), size) for values in (found.probs, after))
+    pairs = blocks.per_lane(einsum("psib,psjb->pijb", *pieces).sum(0))
+    matrices = jnp.moveaxis(jnp.exp(moves.widen(blocks.lanes).log_probs), -1, 0)
+    return Smoothed(lanes.total(increments), marginals, pairs * matrices), is_exact

@@ -10,6 +10,7 @@ from jaxtyping import Float, PyTree
 
 from .arithmetic import einsum, finite_shift
 from .arrays import even_size, split_rows
+from .budget import rows_per_piece
 from .device import on_cpu, stored, varying_like
 from .trees import add_trees
 
@@ -56,12 +57,8 @@ def row_products(a: Float[Array, "i n"], b: Float[Array, "j n"]) -> Float[Array,
 
 
 def _pieces(count: int, working: int) -> tuple[int, Array]:
-    """The size and the starts of pieces that cover `count` rows. The last overlaps the one before.
-
-    A piece's products stay short, which XLA adds up in one running sum, and its `working` elements
-    for each row stay in a CPU's cache.
-    """
-    most = max(min(2**14, 2**17 // working), 2**10) if on_cpu() else 2**18
+    """The size and the starts of pieces that cover `count` rows; the last two may overlap."""
+    most = 2 * rows_per_piece(working)
     size = min(-(-even_size(count, most) // 16) * 16, count)
     return size, jnp.arange(-(-count // size), dtype=jnp.int32) * size
 

@@ -43,7 +43,7 @@ class Lanes(NamedTuple):
         """Fold trellises that have a first axis of lanes."""
         (evidence, moves, length), (lanes, steps, _) = trellis, trellis.evidence.shape
         blocks = (
-            Blocks(lanes, steps, 1, True)
+            Blocks(lanes, steps, differentiable=True)
             if differentiable
             else Blocks.of(lanes, steps, moves.forgets)
         )

@@ -20,6 +20,7 @@ from ..kernels.arithmetic import einsum, safe_divide
 from ..kernels.arrays import by_feature, pad_axis, restrict
 from ..kernels.blocks import Blocks
 from ..kernels.derivatives import differentiated_as
+from ..kernels.fused import Emitter
 from ..kernels.sums import sum_over_pieces, table_in_pieces
 from ..kernels.trees import is_concrete, replace
 
@@ -127,7 +128,8 @@ class HMM(Model):
 
     def blocks(self, shape: tuple[int, ...]) -> Blocks | None:
         blocks = Blocks.of(*shape, forgets=self.chain.forgets)
-        return blocks if self.chain.homogeneous and blocks.width >= 8 else None
+        working = max(self.chain.num_states, self._working_size())
+        return blocks.tiled(working) if self.chain.homogeneous and blocks.width >= 8 else None
 
     def e_steps(self, batch: Example, warm: None = None) -> Expectation:
         blocks = self.blocks(batch.x.shape[:2])
@@ -137,18 +139,14 @@ class HMM(Model):
         return differentiated_as(Model.e_steps, together)(self, batch, warm)
 
     def _e_step_together(self, batch: Example, warm: None, blocks: Blocks) -> Expectation:
-        """The steps of all sequences as one set of rows, which the emission takes in one go."""
-        rows, lengths = batch.as_rows(blocks), batch.lengths()
+        """The emission takes steps of all the sequences at once, as the rows of one example."""
         # In units of the largest weight, as the emission judges a state by how much it has seen.
-        unit = batch.weight.max()
-        weights = safe_divide(batch.weight, unit)
-        scores, marginals, moves = self.chain.smooth_batch(
-            self._log_emissions(rows), blocks, lengths, weights
+        weights = batch.weight.astype(jnp.result_type(batch.x, *jax.tree.leaves(self.chain)))
+        unit, emitter = weights.max(), Emitter(self._log_emissions, self._emitted)
+        scores, moves, emitted = self.chain.expect_batch(
+            emitter, batch.folded(blocks), blocks, batch.lengths(), safe_divide(weights, unit)
         )
-        statistics = {
-            "chain": moves,
-            "emission": self._emitted(rows, marginals),
-        }
+        statistics = {"chain": moves, "emission": emitted}
         return Expectation(scores, jax.tree.map(lambda leaf: unit * leaf, statistics))
 
     def sample_states(self, key: PRNGKeyArray, shape: tuple[int, ...], inputs: Any) -> Array:
