@@ -23,6 +23,7 @@ from ..kernels.expansions import (
 )
 from ..kernels.features import ByFeature, sum_observations
 from ..kernels.special import deviance, find_root, gamma_height, slope
+from ..kernels.sums import all_of
 from ..kernels.trees import array_module, replace
 from .base import Inputs
 from .floors import variance_floor
@@ -87,7 +88,7 @@ class Gamma(Independent):
         constants = gamma_height(self.shapes) + self.shapes * (1 - jnp.log(means)) - jnp.log(unit)
         coefficients = jnp.hstack([constants, -self.shapes / means, self.shapes - 1])
         harmless = self.shapes * (1 + jnp.abs(jnp.log(means))) <= _MOST_CANCELLED
-        harmless &= (ratios > 0).all() & ~(x <= 0).any()
+        harmless &= all_of((ratios > 0) & ~(x.T <= 0))
 
         def statistics(count: Array, total: Array, logs: Array) -> tuple:
             spread = total / means - count - (logs - count * jnp.log(means))

@@ -18,7 +18,7 @@ from jaxtyping import PyTree
 
 from .arithmetic import safe_divide
 from .arrays import pad_axis
-from .budget import rows_per_piece
+from .budget import chunk_budget, rows_per_piece
 from .device import on_cpu, varying_like
 from .shortcuts import everywhere
 
@@ -64,16 +64,22 @@ class Blocks:
     def of(cls, lanes: int, steps: int, forgets: bool) -> Blocks:
         """Enough blocks to fill the machine's width, if the chain `forgets` and is long enough."""
         wide, enough = (128, 24) if on_cpu() else (8192, 8192)
-        most = min(wide // lanes, steps // _SHORTEST_BLOCK)
+        # Once a few vectors are full, fewer run-ups gain more than wider steps do.
+        most = min(
+            wide // lanes,
+            steps // _SHORTEST_BLOCK,
+            max(3 * wide // 8 // lanes, steps // (3 * _SHORTEST_BLOCK)),
+        )
         worthwhile = forgets and most >= 2 and most * lanes >= 8 and lanes < enough
         return cls(lanes, steps, 1 << most.bit_length() - 1 if worthwhile else 1)
 
-    def tiled(self, working: int) -> Blocks:
-        """The same with tiles for arrays of `working` elements a step and lane."""
-        most = max(rows_per_piece(working) // self.width, 1)
-        tiles = 1 if self.size <= 2 * most else -(-self.size // most)
+    def tiled(self, states: int, working: int) -> Blocks:
+        """The same with tiles, if it outgrows the cache. `working` is the emission's size."""
+        if self.size * self.width * states <= chunk_budget() // 2:
+            return self
+        most = max(rows_per_piece(max(states, working)) // self.width, 1)
         # A run-up takes whole tiles.
-        tiles = tiles if self.count == 1 else max(tiles, -(-self.size // _RUN_UP))
+        tiles = -(-self.size // (most if self.count == 1 else min(most, _RUN_UP)))
         # Of the counts near that, the one that needs the least padding.
         tiles = min(range(tiles, tiles * 3 // 2 + 1), key=lambda tiles: -self.size % tiles)
         return dataclasses.replace(self, tiles=tiles)
@@ -145,12 +151,19 @@ class Blocks:
     def scan_tiles(
         self, step: Step, start: Array, rows: PyTree, same: Same, reverse: bool = False
     ) -> PyTree:
-        """The outputs of a scan whose `step` takes a whole tile. Tiles are on the first axis."""
-        if self.tiles == self.count == 1:
+        """The outputs of a scan whose `step` takes a whole tile. Tiles are on the first axis.
+
+        With several tiles this joins the blocks; with one, the scans in `step` must.
+        """
+        if self.tiles == 1:
             return jax.tree.map(
                 lambda v: v[None], step(start, jax.tree.map(lambda v: v[0], rows))[1]
             )
         return self._scan(step, start, rows, same, reverse, 0)[1]
+
+    def one_tile(self) -> Blocks:
+        """How the scans inside a step of `scan_tiles` see their arrays."""
+        return self if self.tiles == 1 else Blocks(self.width, self.size // self.tiles)
 
     def _scan(
         self, step: Step, start: Array, rows: PyTree, same: Same, reverse: bool, axis: int

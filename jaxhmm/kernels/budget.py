@@ -13,7 +13,8 @@ from .device import on_cpu
 # A chunk's working arrays come to about this many times its largest one, which leaves the device
 # room for its data and for a second chunk.
 _WORKING_ARRAYS = 32
-_SHARE, _LANES, _OVER, _TILE = 4, 104, 8, 2**15
+# Enough sequences side by side that the overhead of a step is small.
+_LANES = 104
 
 
 def device_memory() -> int:
@@ -33,7 +34,7 @@ def rows_per_piece(working: int) -> int:
 
     A CPU then stays in its cache, and no product's running sum gets long enough to lose digits.
     """
-    return max(min(2**13, _TILE // working), 2**10) if on_cpu() else 2**17
+    return max(min(2**13, 2**15 // working), 2**10) if on_cpu() else 2**17
 
 
 def examples_per_chunk(footprint: int, sites: tuple[int, ...]) -> int:
@@ -43,7 +44,7 @@ def examples_per_chunk(footprint: int, sites: tuple[int, ...]) -> int:
         return max(budget // footprint, 1)
     # Sequences have several arrays of that size. But a scan over few of them is all overhead, so
     # those may outgrow the cache.
-    return max(budget // _SHARE // footprint, min(_LANES, _OVER * budget // footprint), 1)
+    return max(budget // 4 // footprint, min(_LANES, 8 * budget // footprint), 1)
 
 
 def map_in_groups(function: Callable[[Any], Any], items: PyTree, most: int) -> Any:

@@ -15,7 +15,7 @@ from .expansions import Expansion, Observations, Table, cancels_unless, from_pie
 from .features import ByFeature, Columns, combine, sum_features, weighted_sums
 from .shortcuts import shortcut
 from .special import deviance, stirling_of_count
-from .sums import sum_terms
+from .sums import none_missing, sum_terms
 
 # Stands in for log 0 inside a product, where a count of zero must cancel it.
 _NEVER = -1e30
@@ -76,7 +76,7 @@ def expand_poisson(rates: ByFeature, x: Observations) -> Expansion:
     own = counts * (1 - jnp.log(jnp.maximum(counts, 1))) + stirling_of_count(counts)
     terms = jnp.vstack([counts, present, stored(sum_terms(jnp.positive, 0, stored(own)))])
     coefficients = jnp.hstack([finite_log(rates), -rates, jnp.ones_like(rates[:, :1])])
-    harmless = (rates > 0) & (rates <= _LARGE_RATE) & (support == 0).all()
+    harmless = (rates > 0) & (rates <= _LARGE_RATE) & (support.sum() == 0)
     split = from_pieces(lambda *sums: list(sums), 2)
     return Expansion(
         terms, coefficients, cancels_unless(harmless), lambda sums: split(sums[:, :-1])
@@ -160,7 +160,7 @@ def multinomial_table(probs: ByFeature, trials: int | None, x: Observations) -> 
         table += stirling_of_count(rest) - stirling_of_count(total)
         return jnp.where(rest < 0, -jnp.inf, table - deviance(rest, total * share))
 
-    small = (known.max() <= max(16 * x.shape[1], 256)) & ~jnp.isnan(x).any()
+    small = (known.max() <= max(16 * x.shape[1], 256)) & none_missing(x)
     table = shortcut(small, by_product, by_difference, probs)
     return (table + (stirling_of_count(counts) + support).sum(0)).T
 
@@ -175,4 +175,4 @@ def count_categories(
         ratios = safe_divide(*_unseen(probs, trials, x)).T
         return seen + probs * weighted_sums(weights * ratios, gaps.astype(x.dtype))[0]
 
-    return shortcut(~gaps.any(), lambda: seen, with_unseen)
+    return shortcut(none_missing(x), lambda: seen, with_unseen)

@@ -88,16 +88,14 @@ class Batch(NamedTuple):
 
     def _scaled(self, emitter: Emitter) -> tuple[Array, Sums]:
         blocks, weights = self.blocks, stored(self.blocks.spread(self.weights))
-        within, tiles = (
-            Blocks(blocks.width, blocks.size // blocks.tiles),
-            jnp.arange(blocks.tiles, dtype=jnp.int32),
-        )
-        to_go = blocks.left(self.lengths)[0]
+        within, tiles = blocks.one_tile(), jnp.arange(blocks.tiles, dtype=jnp.int32)
+        to_go = blocks.left(self.lengths)[:1]
 
         def tile(index: Array) -> tuple[PyTree, Array]:
-            start = index * within.steps
-            cut = lambda v: lax.dynamic_slice_in_dim(v, start, within.steps, v.ndim - 2)  # noqa: E731
-            return jax.tree.map(cut, self.sites), within.left(to_go - start)
+            start = index * within.size
+            cut = lambda v: lax.dynamic_slice_in_dim(v, start, within.size, v.ndim - 2)  # noqa: E731
+            left = to_go - start - jnp.arange(within.size, dtype=jnp.int32)[:, None]
+            return jax.tree.map(cut, self.sites), left
 
         def forward(predicted: Message, index: Array) -> tuple[Message, tuple]:
             sites, left = tile(index)

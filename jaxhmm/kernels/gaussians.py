@@ -22,7 +22,7 @@ from .device import on_cpu, stored
 from .expansions import Expansion, Observations, Table, statistics_by_product, table_by_product
 from .linalg import cholesky, whiten
 from .shortcuts import pooled, shortcut
-from .sums import sum_terms
+from .sums import none_missing, sum_terms
 
 LOG_TAU = math.log(math.tau)
 _RUNS = 16
@@ -69,13 +69,8 @@ def _each_state(of_state: Callable[..., Moments], known: Known, *parts: Array) -
     return lax.map(unless_known, (*known, parts))
 
 
-def _none_missing(x: Observations) -> Array:
-    """A sum is far quicker than `any`. Infinities can make it err, but only on the safe side."""
-    return ~jnp.isnan(lax.stop_gradient(x).T.sum())
-
-
 def _cancellation(terms: Array, x: Observations) -> Array:
-    return jnp.where(_none_missing(x), terms.ravel() / max(128 * x.shape[1], 512), jnp.inf)
+    return jnp.where(none_missing(x), terms.ravel() / max(128 * x.shape[1], 512), jnp.inf)
 
 
 def _checked(from_sums: Callable[[Array], Moments], sums: Array) -> tuple[Moments, Array]:
@@ -254,7 +249,7 @@ class FullGaussians(NamedTuple):
             return -0.5 * ((white**2).sum(1) + log_determinants + present.sum(1) * LOG_TAU)
 
         return shortcut(
-            _none_missing(x),
+            none_missing(x),
             lambda: map_states(whole, self.means, *whiten(self.covariances)),
             lambda: lax.map(
                 lambda own: _in_pieces(partial(gappy, *own), x).ravel()[: len(x)], self
@@ -290,7 +285,7 @@ class FullGaussians(NamedTuple):
             return Moments(*(part.sum(0) for part in pieces))
 
         return shortcut(
-            _none_missing(x),
+            none_missing(x),
             lambda: _each_state(whole, known, self.means, weights.T),
             lambda: lax.map(of_gappy, (*self, weights.T)),
         )
@@ -361,4 +356,4 @@ def with_distances[T](
         centred = gaussians._replace(means=jnp.zeros_like(gaussians.means))
         return given(gaussians, centred.exact_table(gaps_of(x)).T, (~jnp.isnan(x)).sum(1))
 
-    return shortcut(_none_missing(x), whole, gappy, gaussians)
+    return shortcut(none_missing(x), whole, gappy, gaussians)

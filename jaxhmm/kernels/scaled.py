@@ -17,7 +17,7 @@ from .arrays import even_size, split_rows
 from .blocks import Blocks, same_ratios
 from .device import on_cpu, stored
 from .logspace import Filtered, Smoothed
-from .sums import fold_terms, sum_terms
+from .sums import all_of, fold_terms, sum_terms
 from .transitions import Message, Transitions
 from .trellis import Folded, Lanes
 
@@ -85,7 +85,7 @@ def forward(
         return predicted, (probs, gain, predicted.min(0) if prove else None)
 
     end, (probs, gains, least) = blocks.scan(step, start, likelihoods, same_ratios)
-    is_exact = prove and ((least > gains * (floor / _tolerance(probs))) | ~inside).all()
+    is_exact = prove and all_of((least > gains * (floor / _tolerance(probs))) | ~inside)
     increments = jnp.where(inside, shifts - jnp.log(gains), 0)
     return end, Forward(likelihoods, probs, gains), increments, is_exact
 
@@ -126,7 +126,7 @@ def backward(
     end, (marginals, after, exposure) = blocks.scan(
         step, start, (found, left), same_ratios, reverse=True
     )
-    return end, marginals, after, ((exposure < tolerance) | (left <= 0)).all()
+    return end, marginals, after, all_of((exposure < tolerance) | (left <= 0))
 
 
 def _from_start(lanes: Lanes, prove: bool) -> tuple[Forward, Array, Any]:

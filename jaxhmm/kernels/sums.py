@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, PyTree
 
@@ -42,6 +43,11 @@ def fold_terms(combine: Callable[[Array, Array], Array], values: Array, axis: in
     if values.shape[axis] <= _MOST_TERMS // 4 and on_cpu():
         return functools.reduce(combine, jnp.unstack(values, axis=axis))
     return values.sum(axis) if combine is jnp.add else values.max(axis)
+
+
+def all_of(flags: Array) -> Array:
+    """`flags.all()`, which a CPU does several times quicker by adding floats."""
+    return jnp.where(flags, np.float32(0), np.float32(1)).sum() == 0
 
 
 def exp_shares(logs: Float[Array, "groups terms n"]) -> tuple[Array, Array, Array]:
@@ -102,3 +108,8 @@ def table_in_pieces(function: Callable[[PyTree], Array], rows: PyTree, working: 
 
     like = jax.eval_shape(function, rows)
     return lax.scan(fill, varying_like(jnp.zeros(like.shape[::-1], like.dtype), rows), starts)[0].T
+
+
+def none_missing(x: Array) -> Array:
+    """Whether no value is NaN. Infinities can make it say no, which is the safe side."""
+    return ~jnp.isnan(lax.stop_gradient(x).T.sum())

@@ -128,8 +128,11 @@ class HMM(Model):
 
     def blocks(self, shape: tuple[int, ...]) -> Blocks | None:
         blocks = Blocks.of(*shape, forgets=self.chain.forgets)
-        working = max(self.chain.num_states, self._working_size())
-        return blocks.tiled(working) if self.chain.homogeneous and blocks.width >= 8 else None
+        return (
+            blocks.tiled(self.chain.num_states, self._working_size())
+            if self.chain.homogeneous and blocks.width >= 8
+            else None
+        )
 
     def e_steps(self, batch: Example, warm: None = None) -> Expectation:
         blocks = self.blocks(batch.x.shape[:2])

@@ -106,7 +106,7 @@ class Batches:
     ) -> None:
         self.layout, self.runner = Layout(stacked, stacked and len(datasets) == 1), runner
         self.warm: dict[int, PyTree] = {}
-        self._datasets, jobs = datasets, plan_jobs(plans[0], runner.count)
+        self._datasets, jobs = datasets, plan_jobs(plans[0])
         # For each job and data set, a run of chunks.
         self._chunks = [
             [
@@ -124,7 +124,10 @@ class Batches:
     def of(cls, model: Model, dataset: Dataset, runner: Runner) -> Batches:
         """The chunks of one data set for one model."""
         return cls(
-            model, [dataset], [plan_chunks(dataset.shapes(), model.footprint, runner)], runner
+            model,
+            [dataset],
+            [plan_chunks(dataset.shapes(), model.footprint, runner, iterated=True)],
+            runner,
         )
 
     def __len__(self) -> int:

@@ -23,12 +23,16 @@ _SITES_A_CALL = 2**17
 
 
 class Chunk(NamedTuple):
-    """Examples that run together: their positions in the data set and their padded size."""
+    """Examples that run together: their positions in the data set and their padded size.
+
+    The chunks of its shape are shared among `hands` threads or devices.
+    """
 
     members: Sequence[int]
     size: int
     sites: Shape
     masked: bool
+    hands: int
 
 
 def _round_up(size: int, rungs: int) -> int:
@@ -87,22 +91,29 @@ def _buckets(shapes: Sequence[Shape], footprint: Footprint) -> list[tuple[Shape,
 
 
 def plan_chunks(
-    shapes: Sequence[Shape], footprint: Footprint, runner: Runner | None = None, repeats: int = 1
+    shapes: Sequence[Shape],
+    footprint: Footprint,
+    runner: Runner | None = None,
+    repeats: int = 1,
+    iterated: bool = False,
 ) -> list[Chunk]:
     """Sort examples into buckets of one padded shape, and cut each bucket into equal chunks.
 
     `repeats` is how many times over each chunk will be worked on, as when under several models.
+    Chunks that are `iterated` cost a round trip to the host each time, unless one hand has all.
     """
     chunks, masked = [], len(shapes[0]) == 1 or len(set(shapes)) > 1
     buckets = [(sites, members, footprint(sites)) for sites, members in _buckets(shapes, footprint)]
     work = sum(len(members) * each for _, members, each in buckets) * repeats
     # A small job is not worth waking a thread for, but devices that were asked for get a share.
-    hands = runner.count if runner and (runner.has_mesh or work >= _SHAPE_COST // 2) else 1
+    least = 3 * _SHAPE_COST if iterated and len(shapes[0]) == 1 else _SHAPE_COST // 4
+    hands = 1 if runner is None else runner.count
+    hands = hands if runner and runner.has_mesh else max(min(hands, work // least), 1)
     for sites, members, each in buckets:
         share = math.ceil(hands * len(members) * each * repeats / work)
         size = _chunk_size(len(members), sites, each, share, work)
         starts = range(0, len(members), size)
-        chunks += [Chunk(members[n : n + size], size, sites, masked) for n in starts]
+        chunks += [Chunk(members[n : n + size], size, sites, masked, share) for n in starts]
     return chunks
 
 
@@ -190,18 +201,17 @@ def _cropped(example: Example, sites: Shape) -> Examples:
     return Examples.of([Example(*kept)])
 
 
-def plan_jobs(chunks: Sequence[Chunk], hands: int) -> list[list[int | None]]:
+def plan_jobs(chunks: Sequence[Chunk]) -> list[list[int | None]]:
     """Runs of chunks of one shape that a hand works through in one call, by their positions.
 
     The runs of one shape are equally long, to share compiled code; None stands for an empty chunk.
     """
-    work, jobs = sum(chunk.size * math.prod(chunk.sites) for chunk in chunks), []
+    jobs = []
     for (size, sites), alike in itertools.groupby(range(len(chunks)), lambda n: chunks[n][1:3]):
         own = list(alike)
-        share = math.ceil(hands * len(own) * size * math.prod(sites) / work)
         # A lattice's chunk takes so long that a call costs nothing beside it.
         most = max(_SITES_A_CALL // (size * sites[0]), 1) if len(sites) == 1 else 1
-        length = even_size(-(-len(own) // share), most)
+        length = even_size(-(-len(own) // chunks[own[0]].hands), most)
         jobs += [
             [*run, *[None] * (length - len(run))]
             for run in itertools.batched(own, length, strict=False)

@@ -150,7 +150,7 @@ def _plan_alike(datasets: list[Dataset], model: Model, runner: Runner | None) ->
     footprint = functools.cache(model.footprint)
     shapes = [dataset.shapes() for dataset in datasets]
     if len(datasets) == 1:
-        return [plan_chunks(shapes[0], footprint, runner)]
+        return [plan_chunks(shapes[0], footprint, runner, iterated=True)]
     return plan_alike(shapes, footprint)
 
 
