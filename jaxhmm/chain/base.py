@@ -14,8 +14,6 @@ from ..core.priors import Regulariser
 from ..kernels import recursions
 from ..kernels.arithmetic import weighted_log
 from ..kernels.arrays import as_float, pad_axis
-from ..kernels.blocks import Blocks
-from ..kernels.fused import Batch, Emitter
 from ..kernels.logspace import Filtered
 from ..kernels.transitions import Transitions
 from ..kernels.trees import replace
@@ -60,7 +58,14 @@ class Chain(Parametrised):
     def __init_subclass__(cls, **options: Any) -> None:
         """What a parent promised of its moves does not hold for a subclass with others."""
         super().__init_subclass__(**options)
-        if vars(cls).keys() & {"dynamics", "statistics", "smooth", "trellis"}:
+        if vars(cls).keys() & {
+            "dynamics",
+            "statistics",
+            "trellis",
+            "log_likelihood",
+            "smooth",
+            "viterbi",
+        }:
             cls.homogeneous = vars(cls).get("homogeneous", False)
 
     @property
@@ -135,24 +140,6 @@ class Chain(Parametrised):
         statistics = self.statistics(marginals[0], counts, inputs)
         return Posterior(total, self.by_state(marginals), statistics)
 
-    def expect_batch(
-        self, emitter: Emitter, sites: PyTree, blocks: Blocks, lengths: Array, weights: Array
-    ) -> tuple[Array, PyTree, PyTree]:
-        """A `homogeneous` chain's E-step on sequences whose `sites` are folded by `blocks`.
-
-        It gives each score, and the chain's and the emitter's statistics added up by `weights`.
-        """
-        log_initial, moves, log_final = self.dynamics()
-        moves = replace(moves, log_probs=moves.log_probs[..., None].astype(weights.dtype))
-        by_node = Emitter(
-            lambda rows: jnp.repeat(emitter.evidence(rows).T, self.nodes_per_state, 0).T,
-            lambda rows, probs: emitter.statistics(rows, self.by_state(probs)),
-        )
-        found = Batch(blocks, sites, lengths, weights, log_initial, moves, log_final).expect(
-            by_node
-        )
-        return found.scores, self.statistics(found.first, found.moves, None), found.emitted
-
     def filter(
         self, log_emissions: LogEmissions, length: Length = None, inputs: Inputs = None
     ) -> Filtered:
@@ -194,6 +181,10 @@ class Chain(Parametrised):
         no_evidence = jnp.zeros((steps, self.num_states), jnp.float32)
         return self.sample_posterior(key, no_evidence, None, inputs)
 
+    def by_node(self, log_emissions: Array) -> Array:
+        """Each state's column of `(steps, K)`, repeated for each of its nodes."""
+        return jnp.repeat(log_emissions.T, self.nodes_per_state, 0).T
+
     def by_state(self, probs: Float[Array, "*steps nodes"]) -> Float[Array, "*steps states"]:
         """Add up the probabilities of each state's nodes."""
         if self.nodes_per_state == 1:
@@ -218,7 +209,7 @@ class Chain(Parametrised):
         log_initial, transitions, log_final = self.dynamics(inputs)
         steps = jnp.arange(len(evidence))
         end = len(steps) if length is None else jnp.minimum(length, len(steps))
-        evidence = jnp.repeat(evidence.T, self.nodes_per_state, 0)
+        evidence = self.by_node(evidence).T
         evidence += jnp.where(steps[None] == 0, log_initial[:, None], 0)
         if log_final is not None and not causal:
             evidence += jnp.where(steps[None] == end - 1, log_final[:, None], 0)

@@ -65,8 +65,11 @@ class Model(Parametrised):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if vars(cls).keys() & {"e_step", "chain_arguments"} and "e_steps" not in vars(cls):
-            cls.e_steps = Model.e_steps  # A parent's quicker way would pass these by.
+        own = vars(cls).keys()
+        if own & {"log_likelihood", "marginals", "best_path", "e_step", "chain_arguments"}:
+            # A parent's quicker ways with a batch would pass these by.
+            for name in {"each", "e_steps", "blocks"} - own:
+                setattr(cls, name, getattr(Model, name))
         cls.is_iterative = cls.warm_start is not Model.warm_start
 
     @property
@@ -101,6 +104,10 @@ class Model(Parametrised):
     def emission_states(self, states: Array) -> Array:
         """The emission's number for the state at each site."""
         return states
+
+    def each(self, method: str, batch: Example) -> Any:
+        """`log_likelihood`, `marginals` or `best_path` for each example of a batch."""
+        return jax.vmap(getattr(self, method))(batch)
 
     def e_steps(self, batch: Example, warm: PyTree) -> Expectation:
         """`e_step` on a batch: each score, and the statistics added up by the examples' weights."""

@@ -89,6 +89,8 @@ class Dataset:
     def rows_at(self, ranks: np.ndarray) -> np.ndarray:
         """The observations at the given rising places among those that `counted_sites` counts."""
         (x, masks, *_), sizes = self.examples.fields, self.counted_sites()
+        if len(ranks) == self._sizes.sum() == sizes.sum():
+            return join(self.examples).x
         starts = np.cumsum(sizes) - sizes
         cuts = np.searchsorted(ranks, np.append(starts, sizes.sum()))
         owners = np.repeat(np.arange(len(self)), np.diff(cuts))

@@ -23,6 +23,8 @@ def sample_ranks(count: Any, most: int = SAMPLE) -> Any:
     One comes from each equal stretch, at a changing place so as not to follow a period in the data.
     """
     index, parts = np.arange(most, dtype=np.int32), 8 * SAMPLE
+    if most < SAMPLE:
+        return index
     places = 8 * index + (8 * (index * 0.618034 % 1)).astype(np.int32)
     spread = count // parts * places + count % parts * places // parts
     return array_module(count).where(count > SAMPLE, spread, index)

@@ -75,7 +75,7 @@ class Blocks:
 
     def tiled(self, states: int, working: int) -> Blocks:
         """The same with tiles, if it outgrows the cache. `working` is the emission's size."""
-        if self.size * self.width * states <= chunk_budget() // 2:
+        if self.size * self.width * states <= 2 * chunk_budget():
             return self
         most = max(rows_per_piece(max(states, working)) // self.width, 1)
         # A run-up takes whole tiles.

@@ -14,7 +14,7 @@ from .device import on_cpu
 # room for its data and for a second chunk.
 _WORKING_ARRAYS = 32
 # Enough sequences side by side that the overhead of a step is small.
-_LANES = 104
+_LANES = 128
 
 
 def device_memory() -> int:
@@ -37,14 +37,15 @@ def rows_per_piece(working: int) -> int:
     return max(min(2**13, 2**15 // working), 2**10) if on_cpu() else 2**17
 
 
-def examples_per_chunk(footprint: int, sites: tuple[int, ...]) -> int:
+def examples_per_chunk(footprint: int, sites: tuple[int, ...], iterated: bool = False) -> int:
     """How many examples belong in a chunk, if each one's largest array has `footprint` elements."""
     budget = chunk_budget()
     if len(sites) > 1 or not on_cpu():
         return max(budget // footprint, 1)
-    # Sequences have several arrays of that size. But a scan over few of them is all overhead, so
-    # those may outgrow the cache.
-    return max(budget // 4 // footprint, min(_LANES, 8 * budget // footprint), 1)
+    # An E-step has several arrays of that size, and its chunks share a call. A scan over few
+    # sequences is all overhead, so those may outgrow the cache.
+    budget, lanes = (budget // 4, _LANES) if iterated else (budget, _LANES // 3)
+    return max(budget // footprint, min(lanes, 8 * chunk_budget() // footprint), 1)
 
 
 def map_in_groups(function: Callable[[Any], Any], items: PyTree, most: int) -> Any:

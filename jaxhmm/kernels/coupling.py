@@ -5,7 +5,7 @@ Marginals and evidence have the states first: `(K, H, W)` with a chain for every
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,6 @@ from .arrays import by_feature
 from .device import stored
 from .reach import Reach
 from .sums import sum_terms
-
-if TYPE_CHECKING:
-    from ..core.example import Example
-    from ..emissions.base import Emission
 
 # Stands in for a density of zero while sweeping, so that a first guess can move off it.
 _RULED_OUT = -1e5
@@ -42,17 +38,19 @@ class Coupling(NamedTuple):
     impossible: Callable[[Array, Array], Any] = lambda vertical, horizontal: False
 
 
-def table_coupling(emission: Emission, example: Example, reach: Reach) -> Coupling:
-    """For a chain on every line: through each site's log-density in every state that reaches it."""
-    clean, observed = example.cleaned()
+def table_coupling(emission: Any, sites: tuple, observed: Array, reach: Reach) -> Coupling:
+    """For a chain on every line: through each site's log-density in every state that reaches it.
+
+    `sites` are the observations and any inputs, in the form that the `emission` takes by rows.
+    """
     (_, width), groups = observed.shape, len(reach.starts)
     numbers = np.arange(emission.num_states).reshape(groups, -1)
     rows = jax.tree.map(
         lambda values: reach.by_group(values).reshape(groups, -1, values.shape[-1]),
-        (clean.x, clean.inputs),
+        sites,
     )
 
-    def take(states: Array) -> Emission:
+    def take(states: Array) -> Any:
         return emission.take(states) if groups > 1 else emission
 
     table = jax.vmap(lambda states, rows: take(states).log_density(by_feature(rows[0]), rows[1]).T)(

@@ -49,28 +49,27 @@ def _as_rows(folded: PyTree) -> PyTree:
     return jax.tree.map(lambda v: v.reshape(*v.shape[:-2], -1).T, folded)
 
 
-class Batch(NamedTuple):
-    """Sequences with their chain. `sites` are folded, and the `moves` have one lane."""
+class Sequences(NamedTuple):
+    """A batch with its chain. `sites` are folded, and the `moves` have one lane."""
 
     blocks: Blocks
     sites: PyTree
     lengths: Int[Array, " lanes"]
-    weights: Float[Array, " lanes"]
     log_initial: Float[Array, " nodes"]
     moves: Transitions
     log_final: Float[Array, " nodes"] | None
 
-    def expect(self, emitter: Emitter) -> Sums:
+    def expect(self, emitter: Emitter, weights: Float[Array, " lanes"]) -> Sums:
         """The E-step. It has no derivative."""
-        exact = functools.partial(self._in_logs, emitter)
+        exact = functools.partial(self._in_logs, emitter, weights)
         if not isinstance(self.moves, Dense):
             return exact()
-        valid, found = self._scaled(emitter)
+        valid, found = self._scaled(emitter, weights)
         return shortcut(valid, lambda: found, exact)
 
-    def _evidence(self, emitter: Emitter, sites: PyTree, left: Array, is_first: Any) -> Folded:
+    def _evidence(self, table: Callable, sites: PyTree, left: Array, is_first: Any) -> Folded:
         """For a run of steps, with the weights of starting if it `is_first`, and of ending."""
-        evidence = emitter.evidence(_as_rows(sites)).T.reshape(-1, *left.shape)
+        evidence = table(_as_rows(sites)).T.reshape(-1, *left.shape)
         leads = is_first & (np.arange(self.blocks.width)[None, None] % self.blocks.count == 0)
         start = evidence[:, :1] + jnp.where(leads, self.log_initial[:, None, None], 0)
         evidence = lax.dynamic_update_slice_in_dim(evidence, start.astype(evidence.dtype), 0, 1)
@@ -78,16 +77,21 @@ class Batch(NamedTuple):
             return evidence
         return evidence + jnp.where(left[None] == 1, self.log_final[:, None, None], 0)
 
-    def _in_logs(self, emitter: Emitter) -> Sums:
+    def lanes(self, table: Callable[[PyTree], Array]) -> Lanes:
+        """The batch for any recursion, with the evidence that `table` gives for all its rows."""
+        evidence = self._evidence(
+            table, jax.tree.map(stored, self.sites), self.blocks.left(self.lengths), True
+        )
+        return Lanes(self.blocks, evidence, self.moves, self.lengths)
+
+    def _in_logs(self, emitter: Emitter, weights: Array) -> Sums:
         blocks = self.blocks
-        evidence = self._evidence(emitter, self.sites, blocks.left(self.lengths), True)
-        lanes = Lanes(blocks, evidence, self.moves, self.lengths)
-        scores, marginals, moves = logspace.smooth(lanes, self.weights)
+        scores, marginals, moves = logspace.smooth(self.lanes(emitter.evidence), weights)
         first = marginals[:, 0, :: blocks.count].sum(1)
         return Sums(scores, first, moves, emitter.statistics(*_as_rows((self.sites, marginals))))
 
-    def _scaled(self, emitter: Emitter) -> tuple[Array, Sums]:
-        blocks, weights = self.blocks, stored(self.blocks.spread(self.weights))
+    def _scaled(self, emitter: Emitter, weights: Array) -> tuple[Array, Sums]:
+        blocks, weights = self.blocks, stored(self.blocks.spread(weights))
         within, tiles = blocks.one_tile(), jnp.arange(blocks.tiles, dtype=jnp.int32)
         to_go = blocks.left(self.lengths)[:1]
 
@@ -99,7 +103,7 @@ class Batch(NamedTuple):
 
         def forward(predicted: Message, index: Array) -> tuple[Message, tuple]:
             sites, left = tile(index)
-            evidence = self._evidence(emitter, sites, left, index == 0)
+            evidence = self._evidence(emitter.evidence, sites, left, index == 0)
             predicted, found, increments, _ = scaled.forward(
                 within, self.moves, predicted, evidence, left
             )

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, PyTree
 
 from .arithmetic import einsum
-from .arrays import even_size, outer, pad_axis, split_rows
+from .arrays import as_diagonal, diagonal, even_size, outer, pad_axis, split_rows
 from .derivatives import differentiated_as
 from .device import on_cpu, stored
 from .expansions import Expansion, Observations, Table, statistics_by_product, table_by_product
@@ -217,19 +218,23 @@ class FullGaussians(NamedTuple):
         offsets, size = self.means - centre, x.shape[1]
         slopes = einsum("kij,kj->ki", precisions, offsets)
         constants = -0.5 * ((slopes * offsets).sum(1) + log_determinants + size * LOG_TAU)
-        # One quadratic form in [x, 1].
-        upper = jnp.concatenate([-0.5 * precisions, jnp.zeros_like(slopes)[..., None]], 2)
-        lower = jnp.concatenate([slopes, constants[:, None]], 1)
-        coefficients = jnp.concatenate([upper.reshape(len(lower), -1), lower], 1)
+        # One quadratic form in [x, 1], of which the upper triangle is enough.
+        rows, columns = np.triu_indices(size + 1)
+        upper = jnp.concatenate(
+            [as_diagonal(diagonal(precisions)) / 2 - precisions, slopes[..., None]], 2
+        )
+        coefficients = jnp.hstack([upper[:, rows[:-1], columns[:-1]], constants[:, None]])
+        places = np.zeros((size + 1, size + 1), int)
+        places[rows, columns] = places[columns, rows] = np.arange(len(rows))
         reach = jnp.sqrt(offsets**2 + jnp.diagonal(self.covariances, axis1=1, axis2=2))
         cancellation = (jnp.abs(precisions) * outer(reach, reach)).sum((1, 2))
 
         def from_sums(sums: Array) -> Moments:
-            sums = sums.reshape(-1, size + 1, size + 1)
+            sums = sums[:, places]
             return Moments(sums[:, -1, -1:], sums[:, -1, :-1], sums[:, :-1, :-1]).about(offsets)
 
-        columns = stored(pad_axis(residuals(x, centre)[1].T, size + 1, fill=1))
-        terms = (columns[:, None] * columns).reshape(-1, len(x))
+        gaps = stored(pad_axis(residuals(x.T, centre[:, None])[1], size + 1, fill=1))
+        terms = jnp.vstack([gaps[row : row + 1] * gaps[row:] for row in range(size + 1)])
         return Expansion(
             terms, coefficients, _cancellation(cancellation, x), partial(_checked, from_sums)
         )
@@ -291,8 +296,8 @@ class FullGaussians(NamedTuple):
         )
 
     def _expansion_pays(self) -> bool:
-        """Writing the D² terms of an observation pays only if many states then share them."""
-        return len(self.means) >= 2 * self.means.shape[1]
+        """Writing an observation's D² / 2 terms pays only if several states share them."""
+        return len(self.means) >= max(self.means.shape[1] // 2, 2)
 
     def table(self, x: Observations) -> Table:
         """The log-densities."""

@@ -6,7 +6,6 @@ one summary for each state across it, and only those meet the emission's paramet
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array
@@ -20,9 +19,6 @@ from .expansions import Expansion
 from .gaussians import DiagonalGaussians, Moments
 from .shortcuts import shortcut
 from .sums import sum_terms
-
-if TYPE_CHECKING:
-    from ..core.example import Example
 
 type Pools = Float[Array, "states features lines"]
 
@@ -72,12 +68,15 @@ def _factored_coupling(
 
 
 def centred_coupling(
-    gaussians: DiagonalGaussians, example: Example, states: tuple[int, int]
+    gaussians: DiagonalGaussians,
+    x: Array,
+    mask: Array | None,
+    states: tuple[int, int],
+    complete: bool,
 ) -> Coupling:
     """For diagonal Gaussians however narrow: each summary is taken about its own mean."""
-    x, mask = example.x, example.mask
     x = x if mask is None else jnp.where(mask[..., None], x, jnp.nan)
-    pool = functools.partial(_pool, _no_gaps if example.complete and mask is None else jnp.isnan)
+    pool = functools.partial(_pool, _no_gaps if complete and mask is None else jnp.isnan)
     # With the pooled axis first, and the lines last and in whole vectors.
     by_row, by_column = (
         pad_axis(stored(x.transpose(order)), -(-lines // 8) * 8, 2)

@@ -4,15 +4,11 @@ A no-skip chain held to both ends is in state k only from line k to line H - K +
 the other lines is no approximation, and at 40 states and 53 lines saves two thirds of the work.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-
-if TYPE_CHECKING:
-    from ..chain.base import Chain
-
 
 # What a group's own copy of a line costs, in the work of one state on that line.
 _COPY = 1
@@ -32,9 +28,12 @@ class Reach(NamedTuple):
     lines: int
 
     @classmethod
-    def of(cls, chain: Chain, lines: int, multiple: int = 1) -> Reach:
-        """The cheapest grouping whose width is a multiple of `multiple`."""
-        (first, last), states = chain.reach(lines), chain.num_states
+    def of(cls, first: np.ndarray, last: np.ndarray, lines: int, multiple: int = 1) -> Reach:
+        """The cheapest grouping of states with these `first` and `last` lines.
+
+        Its width is a multiple of `multiple`.
+        """
+        states = len(first)
 
         def grouped(groups: int) -> Reach:
             starts, stops = first.reshape(groups, -1).min(1), last.reshape(groups, -1).max(1) + 1
@@ -48,9 +47,9 @@ class Reach(NamedTuple):
         return min((grouped(n) for n in range(1, states + 1) if states % n == 0), key=cost)
 
     @classmethod
-    def whole(cls, chain: Chain, lines: int) -> Reach:
+    def whole(cls, states: int, lines: int) -> Reach:
         """One group, which sees every line."""
-        return cls(np.zeros(1, int), lines, chain.num_states, lines)
+        return cls(np.zeros(1, int), lines, states, lines)
 
     @property
     def _windows(self) -> np.ndarray:

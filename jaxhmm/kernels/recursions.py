@@ -21,14 +21,18 @@ def _can_scale(lanes: Lanes) -> bool:
     return isinstance(lanes.moves, Dense) and not lanes.moves.varying
 
 
-def _smooth(trellis: Trellis, differentiable: bool = False) -> Smoothed:
-    lanes = Lanes.of(trellis, differentiable)
-    if differentiable or not _can_scale(lanes):
+def smooth_lanes(lanes: Lanes) -> Smoothed:
+    """Forward-backward on a batch."""
+    if lanes.blocks.differentiable or not _can_scale(lanes):
         found = logspace.smooth(lanes)
     else:
         quick, valid = scaled.smooth(lanes)
         found = proven(valid, quick, lambda: logspace.smooth(lanes))
     return found._replace(marginals=lanes.blocks.unfold(stored(found.marginals)))
+
+
+def _smooth(trellis: Trellis, differentiable: bool = False) -> Smoothed:
+    return smooth_lanes(Lanes.of(trellis, differentiable))
 
 
 def _causal(trellis: Trellis, differentiable: bool = False) -> Filtered:
@@ -40,7 +44,11 @@ def _causal(trellis: Trellis, differentiable: bool = False) -> Filtered:
 
 
 def _score(trellis: Trellis) -> Array:
-    lanes = Lanes.of(trellis)
+    return score_lanes(Lanes.of(trellis))
+
+
+def score_lanes(lanes: Lanes) -> Float[Array, " lanes"]:
+    """The log-likelihoods of a batch."""
     if not _can_scale(lanes):
         return logspace.log_likelihood(lanes)
 

@@ -108,24 +108,24 @@ def backward(
     `floor * gain * backward` of the posterior.
     """
     retreat = _multiplier(jnp.exp(moves.log_probs), blocks.width)
-    floor, tolerance = _floor(start), _tolerance(start)
-    share = 1 if weights is None else weights[None]
+    (likelihoods, probs, gains), tolerance = found, _tolerance(start)
 
-    def step(onward: Message, row: tuple) -> tuple[Message, tuple]:
-        (likelihood, probs, gain), left = row
+    def step(onward: Message, row: tuple) -> tuple[Message, tuple[Message, Message]]:
+        likelihood, gain, left = row
         backward = jnp.where(left[None] > 1, retreat(onward), 1)
-        # Each step's probabilities would sum to one but for the drift of rounding.
-        correction = jnp.where(left > 0, 1 / fold_terms(jnp.add, probs * backward), 0)
-        marginals = probs * backward * correction[None]
-        exposure = fold_terms(jnp.maximum, backward) * correction * (floor * gain)
-        # What the floor alone put there is no probability at all: impossible states stay at zero.
-        marginals = jnp.where(marginals < tolerance, 0, marginals * share)
-        after = onward * (jnp.where(left > 1, correction, 0)[None] * share)
-        return backward * likelihood * gain[None], (marginals, after, exposure)
+        return backward * likelihood * gain[None], (backward, onward)
 
-    end, (marginals, after, exposure) = blocks.scan(
-        step, start, (found, left), same_ratios, reverse=True
+    end, (backward, onward) = blocks.scan(
+        step, start, (likelihoods, gains, left), same_ratios, reverse=True
     )
+    # Each step's probabilities would sum to one but for the drift of rounding.
+    correction = stored(jnp.where(left > 0, 1 / sum_terms(jnp.multiply, 0, probs, backward), 0))
+    exposure = sum_terms(jnp.positive, 0, backward) * correction * (_floor(start) * gains)
+    share = 1 if weights is None else weights[None, None]
+    marginals = probs * backward * correction[None]
+    # What the floor alone put there is no probability at all: impossible states stay at zero.
+    marginals = jnp.where(marginals < tolerance, 0, marginals * share)
+    after = onward * (jnp.where(left > 1, correction, 0)[None] * share)
     return end, marginals, after, all_of((exposure < tolerance) | (left <= 0))
 
 

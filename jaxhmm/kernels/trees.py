@@ -1,6 +1,5 @@
 """Small tools for pytrees, and for telling traced values from concrete ones."""
 
-import copy
 import functools
 import operator
 from typing import Any
@@ -34,9 +33,8 @@ def array_module(tree: PyTree) -> Any:
 
 def replace[M: eqx.Module](module: M, **fields: Any) -> M:
     """A copy of `module` with other values in some fields, skipping its constructor."""
-    changed = copy.copy(module)
-    for name, value in fields.items():
-        object.__setattr__(changed, name, value)
+    changed = object.__new__(type(module))
+    object.__getattribute__(changed, "__dict__").update(vars(module), **fields)
     return changed
 
 

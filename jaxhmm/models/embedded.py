@@ -110,7 +110,7 @@ class EmbeddedHMM(Model):
 
     def _reach(self, example: Example) -> Reach:
         """Lines come in whole vectors, as the inner chains read them."""
-        return Reach.of(self.outer, len(example.x), multiple=8)
+        return Reach.of(*self.outer.reach(len(example.x)), len(example.x), multiple=8)
 
     def _grouped(self, example: Example) -> tuple[np.ndarray, Example, Array]:
         """The emission's states in groups, and each group's lines `(groups, steps, lines, ...)`."""

@@ -1,6 +1,5 @@
 """The hidden Markov model of a sequence."""
 
-import functools
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
@@ -16,13 +15,13 @@ from ..core.example import Example
 from ..core.model import Expectation, Model
 from ..emissions.base import Emission
 from ..emissions.gaussian import Gaussian
-from ..kernels.arithmetic import einsum, safe_divide
+from ..kernels.arithmetic import einsum
 from ..kernels.arrays import by_feature, pad_axis, restrict
 from ..kernels.blocks import Blocks
 from ..kernels.derivatives import differentiated_as
-from ..kernels.fused import Emitter
 from ..kernels.sums import sum_over_pieces, table_in_pieces
 from ..kernels.trees import is_concrete, replace
+from . import together
 
 
 class Forecast(NamedTuple):
@@ -91,14 +90,18 @@ class HMM(Model):
     def shortest_example(self) -> tuple[int, ...]:
         return (self.chain.shortest_path(),)
 
-    def _log_emissions(self, example: Example) -> Float[Array, "steps states"]:
+    def log_emissions(self, example: Example) -> Float[Array, "steps states"]:
+        """Each step's log-density in each state: zero if missing, `-inf` if another is known."""
         clean, observed = example.cleaned()
         table = table_in_pieces(
             lambda rows: self.emission.table(*rows), (clean.x, clean.inputs), self._working_size()
         )
         return restrict(jnp.where(observed[None], table.T, 0).T, example.states)
 
-    def _emitted(self, example: Example, marginals: Float[Array, "steps states"]) -> PyTree:
+    def emission_statistics(
+        self, example: Example, marginals: Float[Array, "steps states"]
+    ) -> PyTree:
+        """The emission's statistics, with each observed step weighted by its marginals."""
         clean, observed = example.cleaned()
         return sum_over_pieces(
             lambda rows, weights: self.emission.statistics(rows[0], weights, rows[1]),
@@ -110,7 +113,7 @@ class HMM(Model):
     def chain_arguments(self, example: Example) -> tuple[Float[Array, "steps states"], Any, Any]:
         """What the chain's methods take: the log-emissions, the length and the inputs."""
         example = example._replace(x=by_feature(example.x))
-        return self._log_emissions(example), example.extent(0), example.cleaned()[0].inputs
+        return self.log_emissions(example), example.extent(0), example.cleaned()[0].inputs
 
     def log_likelihood(self, example: Example) -> Float[Array, ""]:
         return self.chain.log_likelihood(*self.chain_arguments(example))
@@ -123,34 +126,25 @@ class HMM(Model):
 
     def e_step(self, example: Example, warm: None = None) -> Expectation:
         score, marginals, moves = self.chain.smooth(*self.chain_arguments(example))
-        emitted = self._emitted(example._replace(x=by_feature(example.x)), marginals)
+        emitted = self.emission_statistics(example._replace(x=by_feature(example.x)), marginals)
         return Expectation(score, {"chain": moves, "emission": emitted})
 
     def blocks(self, shape: tuple[int, ...]) -> Blocks | None:
         blocks = Blocks.of(*shape, forgets=self.chain.forgets)
-        return (
-            blocks.tiled(self.chain.num_states, self._working_size())
-            if self.chain.homogeneous and blocks.width >= 8
-            else None
-        )
+        if not self.chain.homogeneous or blocks.width < 8:
+            return None
+        return blocks.tiled(self.chain.num_states, self._working_size())
 
     def e_steps(self, batch: Example, warm: None = None) -> Expectation:
-        blocks = self.blocks(batch.x.shape[:2])
-        if blocks is None:
+        if self.blocks(batch.x.shape[:2]) is None:
             return super().e_steps(batch, warm)
-        together = functools.partial(HMM._e_step_together, blocks=blocks)
-        return differentiated_as(Model.e_steps, together)(self, batch, warm)
+        return differentiated_as(Model.e_steps, together.e_steps)(self, batch, warm)
 
-    def _e_step_together(self, batch: Example, warm: None, blocks: Blocks) -> Expectation:
-        """The emission takes steps of all the sequences at once, as the rows of one example."""
-        # In units of the largest weight, as the emission judges a state by how much it has seen.
-        weights = batch.weight.astype(jnp.result_type(batch.x, *jax.tree.leaves(self.chain)))
-        unit, emitter = weights.max(), Emitter(self._log_emissions, self._emitted)
-        scores, moves, emitted = self.chain.expect_batch(
-            emitter, batch.folded(blocks), blocks, batch.lengths(), safe_divide(weights, unit)
-        )
-        statistics = {"chain": moves, "emission": emitted}
-        return Expectation(scores, jax.tree.map(lambda leaf: unit * leaf, statistics))
+    def each(self, method: str, batch: Example) -> Any:
+        if self.blocks(batch.x.shape[:2]) is None:
+            return super().each(method, batch)
+        plain = lambda model, batch: Model.each(model, method, batch)  # noqa: E731
+        return differentiated_as(plain, getattr(together, method))(self, batch)
 
     def sample_states(self, key: PRNGKeyArray, shape: tuple[int, ...], inputs: Any) -> Array:
         return self.chain.sample(key, shape[0], inputs)

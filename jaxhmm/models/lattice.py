@@ -116,10 +116,11 @@ class Lattice(Model):
 
     def table_coupling(self, example: Example) -> Coupling:
         """The coupling of a chain on every line, through the table of log-densities."""
-        families = [part for part in modules(self.emission) if isinstance(part, Emission)]
-        cut = Reach.of if all(family.selectable for family in families) else Reach.whole
-        reach = cut(self.vertical, len(example.x))
-        return table_coupling(self.emission, example, reach)
+        (clean, observed), lines = example.cleaned(), len(example.x)
+        reach = Reach.whole(self.vertical.num_states, lines)
+        if all(part.selectable for part in modules(self.emission) if isinstance(part, Emission)):
+            reach = Reach.of(*self.vertical.reach(lines), lines)
+        return table_coupling(self.emission, (clean.x, clean.inputs), observed, reach)
 
     def first_guess(self, example: Example) -> Array:
         """Horizontal marginals before any evidence: a soft uniform segmentation."""

@@ -47,7 +47,13 @@ class SeparableLatticeHMM(Lattice):
 
         def exact() -> Coupling:
             if expansion is not None and expansion.diagonal is not None:
-                return centred_coupling(expansion.diagonal, example, self.state_shape)
+                return centred_coupling(
+                    expansion.diagonal,
+                    example.x,
+                    example.mask,
+                    self.state_shape,
+                    bool(example.complete),
+                )
             return shared_by_lines(self.table_coupling(example), observed.shape)
 
         if expansion is None:

@@ -43,6 +43,12 @@ class Layout(NamedTuple):
         )(batch, *own)
 
 
+def _changed(progress: Progress) -> Progress:
+    """Without what the host already has or keeps apart, as each array returned costs time."""
+    state = dataclasses.replace(progress.state, regulariser=None, warm=None)
+    return progress._replace(state=state, threshold=None)
+
+
 def _expect_chunks(chunks: Packed, state: EMState, warm: PyTree) -> tuple[Totals, Array, PyTree]:
     totals, scores, warm = map_in_turn(
         lambda own: expect(state, own[0].batch, own[1]), (chunks, warm)
@@ -67,9 +73,8 @@ def _expect(layout: Layout, batch: Packed, state: EMState, warm: PyTree) -> tupl
 @jax.jit(static_argnums=0)
 def _conclude(layout: Layout, progress: Progress, parts: list[Totals], limit: Array) -> Progress:
     def of_fit(_: None, progress: Progress, parts: list[Totals]) -> Progress:
-        return choose(
-            progress.is_running(limit), conclude(progress, add_trees(*parts), None), progress
-        )
+        following = conclude(progress, add_trees(*parts), None)
+        return _changed(choose(progress.is_running(limit), following, progress))
 
     return layout.each(of_fit)(None, progress, parts)
 
@@ -81,8 +86,7 @@ def _iterate(
     def of_fit(batch: Packed, progress: Progress, warm: PyTree) -> tuple:
         start = progress._replace(state=dataclasses.replace(progress.state, warm=warm))
         end = iterate(start, lambda state: _expect_chunks(batch, state, state.warm)[::2], limit)
-        cold = end._replace(state=dataclasses.replace(end.state, warm=None))
-        return end.state.objective, cold, end.state.warm
+        return end.state.objective, _changed(end), end.state.warm
 
     return layout.each(of_fit)(batch, progress, warm)
 
@@ -222,7 +226,8 @@ def train(
     callback: Callable[[EMState], Any] | None = None,
 ) -> list[FitResult]:
     """Run one fit, or a stack of them, to the end. `report` hears how many more iterations ran."""
-    progress, stacked = batches.runner.place(progress), batches.layout.stacked
+    stacked, runner = batches.layout.stacked, batches.runner
+    first = progress = runner.place(progress) if len(batches) == 1 else runner.keep(progress, 0)
     done, history = 0, [np.asarray(progress.history)[..., :0]]
     counts = converged = np.zeros(np.shape(progress.converged), int)
     while done < max_iter and not converged.all():
@@ -230,7 +235,8 @@ def train(
         start, before = done % LONGEST_BURST, done
         most = 1 if callback else min(max_iter - done, LONGEST_BURST - start)
         progress, done = batches.advance(progress, done, most)
-        state = progress.state
+        state = dataclasses.replace(progress.state, regulariser=first.state.regulariser)
+        progress = progress._replace(state=state, threshold=first.threshold)
         objective, counts, converged = map(
             np.asarray, (state.objective, state.iteration, progress.converged)
         )

@@ -111,7 +111,9 @@ def plan_chunks(
     hands = hands if runner and runner.has_mesh else max(min(hands, work // least), 1)
     for sites, members, each in buckets:
         share = math.ceil(hands * len(members) * each * repeats / work)
-        size = _chunk_size(len(members), sites, each, share, work)
+        size = _chunk_size(
+            len(members), sites, each, share, work, examples_per_chunk(each, sites, iterated)
+        )
         starts = range(0, len(members), size)
         chunks += [Chunk(members[n : n + size], size, sites, masked, share) for n in starts]
     return chunks
@@ -137,15 +139,14 @@ def plan_alike(datasets: Sequence[Sequence[Shape]], footprint: Footprint) -> lis
     ]
 
 
-def _chunk_size(count: int, sites: Shape, footprint: int, hands: int, work: int) -> int:
+def _chunk_size(count: int, sites: Shape, footprint: int, hands: int, work: int, most: int) -> int:
     """The size at which `hands` working side by side get through a bucket soonest."""
-    most = examples_per_chunk(footprint, sites)
     if work < _SHAPE_COST and (len(sites) == 1 or count > 8):
         return min(_round_up(-(-count // hands), _rungs(work)), most)
     # Whole vectors, an odd number of them if many; a step costs some 200 elements however narrow.
-    sizes = [*range(1, 8), *range(8, 72, 8)]
+    sizes = [*range(1, 8), *range(8, 72, 8), 80, 96, 112, 128]
     while sizes[-1] < min(most, count):
-        sizes.append(8 * (_round_up(sizes[-1] // 8 + 1, 4) | 1))
+        sizes.append(16 * (_round_up(sizes[-1] // 16 + 1, 8) | 1))
     overhead = 200 * (sum(sites) + 100) / footprint
     allowed = (size for size in sizes if size <= most)
     return min(allowed, key=lambda size: -(-count // (size * hands)) * (size + overhead))

@@ -92,7 +92,7 @@ def _result_type(model: Model, dataset: Dataset) -> np.dtype:
 
 @jax.jit(static_argnums=0)
 def _each(method: str, model: Model, batch: Example) -> Any:
-    return jax.vmap(getattr(model, method))(batch)
+    return model.each(method, batch)
 
 
 @jax.jit

@@ -81,7 +81,7 @@ def expect(state: EMState, batch: Example, warm: PyTree) -> tuple[Totals, Array,
     if "emission" in numerical_parts(model, state.regulariser):
         model = replace(model, emission=Differentiated(model.emission))
     if state.viterbi:
-        best, paths = jax.vmap(model.best_path)(batch)
+        best, paths = model.each("best_path", batch)
         scores, statistics, warm = model.e_steps(batch._replace(states=paths), warm)
         scores = jnp.where(jnp.isfinite(best), scores, best)
     else:
@@ -135,7 +135,7 @@ def maximise[M: Model](state: EMState[M], totals: Totals) -> tuple[EMState[M], A
 
 def _chunk_size(model: Model, batch: Example) -> int:
     sites = batch.x.shape[1:-1]
-    return even_size(len(batch.x), examples_per_chunk(model.footprint(sites), sites))
+    return even_size(len(batch.x), examples_per_chunk(model.footprint(sites), sites, iterated=True))
 
 
 def warmed[M: Model](state: EMState[M], batch: Example) -> EMState[M]:
