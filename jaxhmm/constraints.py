@@ -52,6 +52,10 @@ class Constraint(abc.ABC):
         """A valid value like `value`, with the `held` entries of `original`."""
         return jnp.where(held, original, value)
 
+    def halfway(self, start: Array, end: Array) -> Array:
+        """The value whose coordinates are midway between those of two others."""
+        return self.bind((self.free(start) + self.free(end)) / 2, start)
+
 
 class Real(Constraint):
     """Any finite numbers. `unit` gives their natural scale, so one step size suits any data."""
@@ -71,6 +75,9 @@ class Real(Constraint):
     def log_jacobian(self, value: Array, original: Array, held: np.ndarray) -> Array:
         unit = jnp.ones_like(value) if self.unit is None else self.unit().reshape(value.shape)
         return jnp.log(unit).sum(where=~held)
+
+    def halfway(self, start: Array, end: Array) -> Array:
+        return start + (end - start) / 2
 
 
 class Positive(Constraint):
@@ -243,6 +250,10 @@ class Loadings(Constraint):
         if (held[..., 1:].any((-2, -1)) & ~held[..., 1:].all((-2, -1))).any():
             raise ValueError("Of a state's factor loadings, freeze either all or none.")
         return ~held & np.tri(held.shape[-2], held.shape[-1], 1, dtype=bool)
+
+    def halfway(self, start: Array, end: Array) -> Array:
+        noise = jnp.sqrt(start[..., :1]) * jnp.sqrt(end[..., :1])
+        return jnp.concatenate([noise, (start[..., 1:] + end[..., 1:]) / 2], -1)
 
 
 def but_largest(marked: Any, value: Any) -> Any:

@@ -14,7 +14,7 @@ from .device import on_cpu
 # room for its data and for a second chunk.
 _WORKING_ARRAYS = 32
 # Enough sequences side by side that the overhead of a step is small.
-_LANES = 128
+_LANES = 96
 
 
 def device_memory() -> int:

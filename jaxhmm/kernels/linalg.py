@@ -76,7 +76,9 @@ def lower_triangular(factors: Float[Array, "*batch size rank"]) -> Float[Array, 
         along = safe_divide(
             einsum("...dr,...r->...d", rest, normal), (normal**2).sum(-1, keepdims=True)
         )
-        factors = jnp.concatenate([factors[..., :row], rest - 2 * outer(along, normal)], -1)
+        rest -= 2 * outer(along, normal)
+        # With this sign, factors that are triangular already stay as they are.
+        factors = jnp.concatenate([factors[..., :row], -rest[..., :1], rest[..., 1:]], -1)
     return jnp.tril(factors)
 
 

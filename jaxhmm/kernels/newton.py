@@ -10,8 +10,8 @@ from .arithmetic import safe_divide
 from .arrays import as_diagonal, diagonal, outer
 from .linalg import solve_normal
 
-# A step changes a logarithm, or the score of a typical observation, by about this at most.
-_REACH = 1.5
+# A step changes a logarithm, or the score of a typical observation, by this at most.
+_REACH = 1.0
 
 
 class Derivatives(NamedTuple):
@@ -58,4 +58,4 @@ def newton_step(
     )
     step = solve_normal(curvature, gradient[..., None, :], jnp.abs(diagonal(curvature)))[..., 0, :]
     step = jnp.where(movable, step, 0)
-    return step / jnp.maximum((jnp.abs(step) * scale).max(-1, keepdims=True) / 2, 1)
+    return step / jnp.maximum((jnp.abs(step) * scale).max(-1, keepdims=True), 1)

@@ -37,7 +37,7 @@ def pooled(values: Array) -> Array:
 
 @pooled.def_vmap
 def _pooled_batched(size: int, batched: Any, values: Array) -> tuple[Array, bool]:
-    return pooled(values.sum(0)), False
+    return pooled(values.sum(0, dtype=values.dtype)), False
 
 
 def shortcut[T](valid: Any, fast: Callable[..., T], exact: Callable[[], T], *operands: PyTree) -> T:

@@ -56,14 +56,22 @@ class Totals(NamedTuple):
     statistics: PyTree
 
 
+@jax.jit
+def _as_steps_leave_it[M: Model](model: M, regulariser: Regulariser) -> M:
+    """On its coordinates and above its floor, or the first step might be a fall however short."""
+    parameters = regulariser.parameters
+    bound = parameters.bind(model, parameters.coordinates(model))
+    return parameters.restore(
+        replace(bound, emission=bound.emission.floored(regulariser.floor)), model
+    )
+
+
 def begin[M: Model](model: M, regulariser: Regulariser, viterbi: bool = False) -> EMState[M]:
     """The state before the first iteration, but for the warm starts."""
     model, numerical = regulariser.parameters.averaged(model), numerical_parts(model, regulariser)
     families = (part for part in modules(model.emission) if isinstance(part, Emission))
     if checked := bool(numerical) or not all(family.closed_form for family in families):
-        # Or the first step, which keeps to the floor, could be a fall that no shortening mends.
-        floored = replace(model, emission=model.emission.floored(regulariser.floor))
-        model = regulariser.parameters.restore(floored, model)
+        model = _as_steps_leave_it(model, regulariser)
     lowest = np.array(-np.inf, jax.tree.leaves(model)[0].dtype)
     return EMState(
         model, lowest, np.int32(0), regulariser, None, model if checked else None, viterbi
@@ -126,7 +134,10 @@ def maximise[M: Model](state: EMState[M], totals: Totals) -> tuple[EMState[M], A
     fell = jnp.zeros_like(objective, bool)
     if previous is not None:
         fell = objective < state.objective - 4 * rounding(state.objective)
-        halfway = map_parameters(lambda _, __, a, b: a + (b - a) / 2, previous, model)
+        halfway = map_parameters(
+            lambda _, constraint, *ends: constraint.halfway(*ends), previous, model
+        )
+        halfway = state.regulariser.parameters.restore(halfway, previous)
         updated, previous = choose(fell, (halfway, previous), (updated, model))
         objective = jnp.where(fell, state.objective, objective)
     changes = {"model": updated, "previous": previous, "objective": objective}

@@ -14,12 +14,15 @@ VARIANCES = np.array([[1.0, 0.5, 2.0], [0.3, 1.5, 1.0], [2.0, 0.4, 0.7]])
 CORRELATION = np.array([[1.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 1.0]])
 MATRICES = CORRELATION * np.sqrt(VARIANCES[:, :, None] * VARIANCES[:, None, :])
 DIAGONALS = VARIANCES[:, :, None] * np.eye(3)
+LOADINGS = np.random.default_rng(0).normal(size=(3, 3, 2))
 # For each covariance type: the argument, and the matrices that it stands for.
 SPREADS = {
     "diag": (VARIANCES, DIAGONALS),
     "full": (MATRICES, MATRICES),
     "spherical": (VARIANCES[:, 0], VARIANCES[:, :1, None] * np.eye(3)),
     "tied": (MATRICES[0], [MATRICES[0]] * 3),
+    "tied-diag": (VARIANCES[0], [DIAGONALS[0]] * 3),
+    "low-rank": (np.dstack([VARIANCES, LOADINGS]), DIAGONALS + LOADINGS @ LOADINGS.swapaxes(1, 2)),
 }
 SHARES = np.array([[0.5, 0.3, 0.2, 0.0], [0.1, 0.2, 0.3, 0.4], [0.25, 0.05, 0.1, 0.6]])
 RATES = np.array([[0.5, 4.0, 30.0], [3.0, 0.0, 12.0], [9.0, 1.5, 2.0]])
@@ -152,6 +155,7 @@ CASES = {
     "gamma": lambda: gamma(RATES + 0.6),
     "von-mises": lambda: von_mises(RATES + np.array([[0.3], [2.0], [0.0]])),
     "student-diag": lambda: student("diag"),
+    "student-tied-diag": lambda: student("tied-diag"),
     "student-full": lambda: student("full"),
     "regression-diag": lambda: regression("diag"),
     "regression-tied": lambda: regression("tied"),

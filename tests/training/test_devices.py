@@ -17,6 +17,7 @@ from tests import problems
 
 MODEL = problems.hmm()
 DATA = [problems.simulate(MODEL, 45 + 4 * n, n) for n in range(7)]
+SHARDED = ["long gaussian-full", "gamma", "embedded rows", "separable", "extended"]
 SHARES = [slice(2), slice(2, None)]
 # JAX's collectives listen on the host's own address, so the processes get a network of their own
 # in which that is the loopback.
@@ -27,12 +28,21 @@ LOOPBACK = "ip link set lo up; hostname localhost"
 def train(data, mesh=None):
     result = jh.fit(MODEL, data, tol=1e-3, mesh=mesh)
     scores = jh.score(result.model, data, mesh=mesh)
-    return {"history": result.history, "means": result.model.emission.means, "scores": scores}
+    best = jh.fit([problems.hmm(seed) for seed in range(3)], data, max_iter=3, mesh=mesh)
+    return {
+        "restarts": best.history,
+        "history": result.history,
+        "means": result.model.emission.means,
+        "scores": scores,
+    }
 
 
 def run_process(output, rank):
     mesh = jax.sharding.Mesh(jax.devices(), "examples")
     np.savez(output, **train(DATA if rank is None else DATA[SHARES[rank]], mesh))
+    if rank is not None:  # Bad data on one host stops both.
+        with pytest.raises(ValueError, match="Host 1 stopped" if rank == 0 else "infinite"):
+            jh.fit(MODEL, [DATA[0] * (np.inf if rank else 1)], mesh=mesh)
 
 
 def command(output, rank=None):
@@ -55,6 +65,7 @@ def run(arguments, devices):
 
 def assert_as_on_one_device(output, share=slice(None)):
     found, expected = np.load(output), train(DATA)
+    assert_allclose(found["restarts"], expected["restarts"], rtol=1e-5)
     assert_allclose(found["history"], expected["history"], rtol=1e-5)
     assert_allclose(found["means"], expected["means"], atol=1e-4)
     assert_allclose(found["scores"], expected["scores"][share], rtol=1e-5)
@@ -65,6 +76,19 @@ def test_three_devices_with_uneven_shares(tmp_path):
     assert_as_on_one_device(tmp_path / "out.npz")
 
 
+@pytest.mark.parametrize(
+    "check, name",
+    [
+        ("inside_shard_map", "hmm"),
+        *(pytest.param("inside_shard_map", name, marks=pytest.mark.slow) for name in SHARDED),
+        pytest.param("on_a_set_mesh", "hmm", marks=pytest.mark.slow),
+    ],
+)
+def test_sharded_work_gives_the_hosts_results(check, name):
+    run([sys.executable, "-m", "tests.training.sharded", check, name], devices=2)
+
+
+@pytest.mark.slow
 def test_two_processes_with_uneven_shares(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*PRIVATE_NETWORK, LOOPBACK]).returncode:
         pytest.skip("needs `unshare` and `ip`, to keep the processes' traffic on loopback")
