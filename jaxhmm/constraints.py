@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from .kernels.arithmetic import einsum, safe_divide, safe_log, short_of_one, softmax
+from .kernels.arrays import as_diagonal, diagonal
 from .kernels.linalg import cholesky, lower_triangular, whiten
 from .kernels.trees import array_module
 
@@ -184,10 +185,10 @@ class PositiveDefinite(Constraint):
         factor = cholesky(value)
         slopes = factor / jnp.diagonal(factor, axis1=-2, axis2=-1)[..., None]
         log_scales = 0.5 * jnp.log(jnp.diagonal(value, axis1=-2, axis2=-1))
-        return jnp.tril(slopes, -1) + log_scales[..., None] * jnp.eye(value.shape[-1])
+        return jnp.tril(slopes, -1) + as_diagonal(log_scales)
 
     def bind(self, free: Array, original: Array) -> Array:
-        identity = jnp.eye(free.shape[-1], dtype=free.dtype)
+        identity = as_diagonal(jnp.ones_like(diagonal(free)))
         factor = jnp.tril(free, -1) + identity
         factor /= jnp.linalg.norm(factor, axis=-1, keepdims=True)
         # A product of factors can round to a singular matrix; a trace of the identity cannot.
@@ -209,7 +210,7 @@ class PositiveDefinite(Constraint):
         correlations = (held & ~np.eye(held.shape[-1], dtype=bool)).any((-2, -1))
         if (correlations & ~held.all((-2, -1))).any():
             raise ValueError("Of a covariance matrix, freeze either some variances or all of it.")
-        return ~held & np.tri(held.shape[-1], dtype=bool)
+        return np.tril(~held)
 
 
 class Loadings(Constraint):

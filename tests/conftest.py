@@ -1,16 +1,45 @@
-"""Most tests spend their time compiling tiny problems, so they ask XLA for little optimisation."""
+"""Two suites. `pytest` runs the quick one, and `pytest --slow` the other.
+
+The quick suite spends its time compiling tiny problems, so it asks XLA for little optimisation.
+The slow one is compiled as users' programs are, and has the shapes in annotations enforced. It
+holds the tests marked `slow`, and again those whose subject is rounding or agreement with an oracle.
+"""
 
 import jax
-import pytest
 
-# These test rounding as users get it, or do enough arithmetic to repay the compiler.
-OPTIMISED = ("test_recursions", "test_hard_inputs", "test_real_data", "files/", "cli/", "search")
-SETTING = "jax_disable_most_optimizations"
+import jaxhmm
+from tests import shapes
+
+IN_BOTH = (
+    "kernels/",
+    "test_hard_inputs",
+    "test_extremes",
+    "test_conformance",
+    "test_long_gradients",
+    "test_fixtures",
+)
 
 
-@pytest.fixture(autouse=True, scope="module")
-def quick_compiles(request):
-    before = jax.config.read(SETTING)
-    jax.config.update(SETTING, not any(part in request.node.nodeid for part in OPTIMISED))
-    yield
-    jax.config.update(SETTING, before)
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the slow suite, not the quick one")
+
+
+def pytest_configure(config):
+    shapes.enforce(jaxhmm)
+    if config.getoption("--slow"):
+        pass
+    else:
+        jax.config.update("jax_disable_most_optimizations", True)
+
+
+def pytest_collection_modifyitems(config, items):
+    return
+
+    def is_wanted(item):
+        is_slow = item.get_closest_marker("slow") is not None
+        if config.getoption("--slow"):
+            return is_slow or any(part in item.nodeid for part in IN_BOTH)
+        return not is_slow
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)

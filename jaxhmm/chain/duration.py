@@ -51,7 +51,7 @@ class Ageing(Transitions):
         nodes = np.arange(len(stay) * ages).reshape(-1, ages, 1)
         next_nodes = np.minimum(nodes + 1, nodes[:, -1:])
         jumping = leave + Dense(jump).into(states // ages)[:, None]
-        staying = jnp.where(next_nodes == states, stay, -jnp.inf)
+        staying = jnp.where(next_nodes == states[None, None], stay, -jnp.inf)
         return jnp.where(states % ages == 0, jumping, staying).reshape(-1, len(states))
 
 

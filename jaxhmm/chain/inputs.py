@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float, Int
 from ..constraints import Constraint, Real, but_largest
 from ..core.priors import Regulariser
 from ..kernels.arithmetic import NEGLIGIBLE, einsum, normalise_counts, safe_divide, safe_log
-from ..kernels.arrays import as_float
+from ..kernels.arrays import as_float, outer
 from ..kernels.linalg import solve_normal
 from ..kernels.transitions import Dense
 from ..kernels.trees import array_module, replace
@@ -106,10 +106,10 @@ class InputChain(Chain):
             raise ValueError(
                 f"InputChain needs `inputs` of shape (T, {expected}), but got {given}."
             )
-        return (as_float(inputs) - self.origin) / self.scale
+        return (as_float(inputs) - self.origin.reshape(1, -1)) / self.scale.reshape(1, -1)
 
     def _log_transitions(self, z: Array) -> Float[Array, "steps states states"]:
-        logits = safe_log(self.base.transition) + einsum("iju,tu->tij", self.weights, z)
+        logits = safe_log(self.base.transition)[None] + einsum("iju,tu->tij", self.weights, z)
         return jax.nn.log_softmax(logits, -1)
 
     def transitions(self, inputs: Inputs) -> Float[Array, "steps states states"]:
@@ -127,7 +127,7 @@ class InputChain(Chain):
         powers = (
             z**2,
             jnp.clip(jnp.abs(z), 1 / _LARGE_INPUT, _LARGE_INPUT) ** 8,
-            z**2 > _LARGE_INPUT**2,
+            (z**2 > _LARGE_INPUT**2).astype(z.dtype),
         )
         return _Sums(first, *self._derivatives(counts, z), jnp.stack(powers).sum(1))
 
@@ -152,15 +152,15 @@ class InputChain(Chain):
         frozen = [regulariser.is_frozen("weights")] * len(squares) + [
             regulariser.is_frozen("base.transition")
         ]
-        free = ~np.array(frozen)
+        free = 1 - np.array([[frozen]], gradient.dtype)
         gradient, curvature = (gradient + pseudo[0]) * free, curvature + pseudo[1]
-        curvature *= np.outer(free, free)
+        curvature *= outer(free, free)
         sizes = jnp.diagonal(curvature, axis1=-2, axis2=-1)
         step = solve_normal(curvature, gradient[..., None, :], sizes)[..., 0, :]
 
         # A maximum does not add across sequences, but these norms do, and none is below it.
         largest = jnp.minimum(squares**0.5, jnp.where(large > 0, jnp.inf, eighths**0.125))
-        reach = (jnp.abs(step[..., :-1]) * largest).sum(-1) + jnp.abs(step[..., -1])
+        reach = (jnp.abs(step[..., :-1]) * largest[None, None]).sum(-1) + jnp.abs(step[..., -1])
         step *= jnp.minimum(safe_divide(_LONGEST_STEP, reach), 1)[..., None]
         old = self.base.transition
         moves = (safe_log(old) + step[..., -1] > _LEAST_LOG) & (sizes.max(-1) > NEGLIGIBLE**2)

@@ -78,7 +78,7 @@ class Example(NamedTuple):
         first = jnp.where(observed.ravel(), jnp.arange(observed.size), observed.size).min()
 
         def fill(values: Float[Array, "*sites columns"], kept: Array) -> Array:
-            filler = as_rows(values).at[first].get(mode="clip")
+            filler = jnp.asarray(as_rows(values)).at[first].get(mode="clip")
             return jnp.where(kept[..., None], values, jnp.where(first < observed.size, filler, 1))
 
         inputs = self.inputs

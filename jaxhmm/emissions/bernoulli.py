@@ -70,7 +70,7 @@ class Bernoulli(Independent):
         """The sum over the features is one product, which cannot cancel."""
         ones, present, support = read_counts(x, 1)
         logs = [finite_log(self.probs), finite_log(1 - self.probs)]
-        return (log_product(logs, [ones, present - ones]) + support.sum(0)).T
+        return (log_product(logs, [ones, present - ones]) + support.sum(0)[None]).T
 
     def statistics(self, x: Observations, weights: Table, inputs: Inputs = None) -> Array:
         ones, present, _ = read_counts(x, 1)

@@ -195,7 +195,7 @@ class Regression(Emission):
 def _less(joint: Moments, change: Float[Array, "states features inputs"]) -> Moments:
     """Joint moments of residuals and inputs, once `change @ inputs` is taken from the residuals."""
     _, size, inputs = change.shape
-    identity = jnp.eye(size + inputs, dtype=change.dtype)
+    identity = jnp.eye(size + inputs, dtype=change.dtype)[None]
     matrices = identity - jnp.pad(change, [(0, 0), (0, inputs), (size, 0)])
     second = einsum("kia,kab,kjb->kij", matrices, joint.second, matrices)
     return Moments(joint.count, einsum("kia,ka->ki", matrices, joint.first), second)

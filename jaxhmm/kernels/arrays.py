@@ -75,7 +75,9 @@ def restrict(log_emissions: Array, known: Array | None) -> Array:
     if known is None:
         return log_emissions
     known = known[..., None]
-    allowed = ~(known >= 0) | (known == jnp.arange(log_emissions.shape[-1]))
+    allowed = ~(known >= 0) | (
+        known == jnp.expand_dims(jnp.arange(log_emissions.shape[-1]), range(known.ndim - 1))
+    )
     return jnp.where(allowed, log_emissions, -jnp.inf)
 
 

@@ -137,19 +137,19 @@ def count_symbols(
 
 
 def _unseen(probs: ByFeature, trials: int | None, x: Observations) -> tuple[Array, Array]:
-    """A multinomial's missing categories as one: its count `(N,)` and probabilities `(K, N)`."""
+    """A multinomial's missing categories as one: its count `(1, N)` and probabilities `(K, N)`."""
     gaps = jnp.isnan(x.T)
     rest = (jnp.nan if trials is None else trials) - read_counts(x).values.sum(0)
-    return jnp.where(gaps.any(0), rest, 0), combine([probs], [gaps.astype(x.dtype)])
+    return jnp.where(gaps.any(0), rest, 0)[None], combine([probs], [gaps.astype(x.dtype)])
 
 
 def multinomial_table(probs: ByFeature, trials: int | None, x: Observations) -> Table:
     """The log-probability of each row of counts, given its total."""
     counts, _, support = read_counts(x)
-    known = counts.sum(0)
+    known = counts.sum(0, keepdims=True)
 
     def by_product(probs: Array) -> Array:
-        own = (counts * jnp.log(jnp.maximum(counts, 1) / jnp.maximum(known, 1))).sum(0)
+        own = (counts * jnp.log(jnp.maximum(counts, 1) / jnp.maximum(known, 1))).sum(0)[None]
         return log_product([finite_log(probs)], [counts]) - (own + stirling_of_count(known))
 
     def by_difference() -> Array:
@@ -162,7 +162,7 @@ def multinomial_table(probs: ByFeature, trials: int | None, x: Observations) -> 
 
     small = (known.max() <= max(16 * x.shape[1], 256)) & none_missing(x)
     table = shortcut(small, by_product, by_difference, probs)
-    return (table + (stirling_of_count(counts) + support).sum(0)).T
+    return (table + (stirling_of_count(counts) + support).sum(0, keepdims=True)).T
 
 
 def count_categories(

@@ -34,7 +34,7 @@ def _columns(x: Observations, parameters: PyTree) -> tuple:
     """By feature: where it is present, its values with a stand-in for gaps, and its parameters."""
     present = ~jnp.isnan(x)
     columns = jax.tree.map(lambda values: values.T[..., None], parameters)
-    return present.T, jnp.where(present, x, _stand_in(x)).T, *columns
+    return present.T[:, None], jnp.where(present, x, _stand_in(x)).T[:, None], *columns
 
 
 def _stand_in(x: Observations) -> Array:
@@ -44,7 +44,7 @@ def _stand_in(x: Observations) -> Array:
 
 
 def sum_features(function: Callable[..., Array], x: Observations, *parameters: PyTree) -> Table:
-    """Add up, over the features present, `function` of a column `(N,)` and parameters `(K, 1)`."""
+    """Add up, over the features present, `function` of a column `(1, N)` and parameters `(K, 1)`."""
 
     def add(total: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
         return total + jnp.where(column[0], function(*column[1:]), 0), None
@@ -65,8 +65,11 @@ def sum_observations(
     """
 
     def of_feature(column: tuple[Array, ...]) -> list[Array]:
-        counted, terms = column[0] & (weights.T != 0), (1, *function(*column[1:]))
-        return [jnp.where(counted, weights.T * term, 0).sum(-1) for term in terms]
+        counted, terms = column[0] & (weights.T != 0), (1.0, *function(*column[1:]))
+        return [
+            jnp.where(counted, jnp.multiply(*jnp.broadcast_arrays(weights.T, term)), 0).sum(-1)
+            for term in terms
+        ]
 
     sums = lax.map(of_feature, _columns(x, parameters))
     return tuple(jnp.moveaxis(total, (-1, 0), (0, 1)) for total in sums)

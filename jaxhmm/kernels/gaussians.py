@@ -82,7 +82,7 @@ def _checked(from_sums: Callable[[Array], Moments], sums: Array) -> tuple[Moment
     batch is judged as a whole, and less strictly each example, as a stack's models may share it.
     """
     found = from_sums(sums)
-    at_centre = from_sums(sums * (jnp.arange(sums.shape[1]) == sums.shape[1] - 1))
+    at_centre = from_sums(sums.at[:, :-1].set(0))
 
     def clear(parts: Array, margin: float) -> Array:
         count, squares, subtracted = parts
@@ -118,7 +118,7 @@ class DiagonalGaussians(NamedTuple):
     def expand(self, x: Observations) -> Expansion:
         precisions = 1 / self.variances
         centre = _centre(self.means, precisions)
-        offsets, size = self.means - centre, x.shape[1]
+        offsets, size = self.means - centre[None], x.shape[1]
         distances = (offsets**2 * precisions).sum(1, keepdims=True)
         constants = -0.5 * (distances + (jnp.log(self.variances) + LOG_TAU).sum(1, keepdims=True))
         parts = offsets * precisions, -0.5 * precisions, constants
@@ -155,7 +155,7 @@ class DiagonalGaussians(NamedTuple):
             def total(power: int) -> Array:
                 def term(x: Array, weights: Array) -> Array:
                     present, difference = residuals(x, mean[:, None])
-                    return weights * (difference**power if power else present)
+                    return weights * (difference**power if power else present.astype(x.dtype))
 
                 return sum_terms(term, 0, runs, weights).sum(-1)
 
@@ -215,7 +215,7 @@ class FullGaussians(NamedTuple):
         whiteners, log_determinants = whiten(self.covariances)
         precisions = einsum("kji,kjl->kil", whiteners, whiteners)
         centre = _centre(self.means, jnp.diagonal(precisions, axis1=1, axis2=2))
-        offsets, size = self.means - centre, x.shape[1]
+        offsets, size = self.means - centre[None], x.shape[1]
         slopes = einsum("kij,kj->ki", precisions, offsets)
         constants = -0.5 * ((slopes * offsets).sum(1) + log_determinants + size * LOG_TAU)
         # One quadratic form in [x, 1], of which the upper triangle is enough.
@@ -248,10 +248,12 @@ class FullGaussians(NamedTuple):
             return -0.5 * (distances + log_determinant + len(mean) * LOG_TAU)
 
         def gappy(mean: Array, covariance: Array, x: Observations) -> Array:
-            present, difference = residuals(x, mean)
+            present, difference = residuals(x, mean[None])
             whiteners, log_determinants = whiten(marginal(covariance, present))
             white = einsum("nij,nj->ni", whiteners, difference)
-            return -0.5 * ((white**2).sum(1) + log_determinants + present.sum(1) * LOG_TAU)
+            return -0.5 * (
+                (white**2).sum(1) + log_determinants + present.sum(1, dtype=x.dtype) * LOG_TAU
+            )
 
         return shortcut(
             none_missing(x),
@@ -266,7 +268,7 @@ class FullGaussians(NamedTuple):
 
         def sums(differences: Array, weights: Array) -> Moments:
             """With a last row of ones, one product holds all three sums."""
-            every = einsum("in,jn->ij", differences * weights, differences)
+            every = einsum("in,jn->ij", differences * weights[None], differences)
             return Moments(every[-1, -1:], every[-1, :-1], every[:-1, :-1])
 
         def whole(mean: Array, weights: Array) -> Moments:
@@ -274,12 +276,12 @@ class FullGaussians(NamedTuple):
 
         def gappy(mean: Array, covariance: Array, x: Observations, weights: Array) -> Moments:
             """Missing features enter by their mean and covariance given the present ones."""
-            present, difference = residuals(x, mean)
+            present, difference = residuals(x, mean[None])
             whiteners, _ = whiten(marginal(covariance, present))
-            gains = einsum("nij,njk->nik", whiteners, present[..., None] * covariance)
+            gains = einsum("nij,njk->nik", whiteners, jnp.where(present[..., None], covariance, 0))
             expected = einsum("nik,nij,nj->nk", gains, whiteners, difference)
-            spread = covariance - einsum("nij,nik->njk", gains, gains)
-            spread = einsum("n,nij->ij", weights, spread * outer(~present, ~present))
+            spread = covariance[None] - einsum("nij,nik->njk", gains, gains)
+            spread = einsum("n,nij->ij", weights, jnp.where(outer(~present, ~present), spread, 0))
             count, first, second = sums(
                 pad_axis(jnp.where(present, difference, expected).T, len(columns), fill=1), weights
             )

@@ -26,7 +26,7 @@ def _eliminate(matrices: Matrices) -> tuple[Array, Matrices, Array]:
         pivot = lax.dynamic_index_in_dim(row, column, -1)
         multiples = jnp.where(index > column, row / pivot, 0).swapaxes(-1, -2)
         state = state[0] - multiples * row, state[1] - multiples * inverse_row
-        return state, (multiples[..., 0] + (index == column), pivot[..., 0, 0])
+        return state, (jnp.where(index == column, 1, multiples[..., 0]), pivot[..., 0, 0])
 
     identity = as_diagonal(jnp.ones_like(diagonal(matrices)))
     symmetric = (matrices + matrices.swapaxes(-1, -2)) / 2

@@ -108,7 +108,7 @@ def centred_coupling(
 
         def about_means(power: int) -> Array:
             def term(weights: Array, count: Array, centre: Array) -> Array:
-                return weights * (count * (centre - own) ** power)
+                return weights * (count[None] * (centre[None] - own) ** power)
 
             return sum_terms(term, 0, down.T[..., None], counts, centres)
 
@@ -130,7 +130,7 @@ def _pool(is_gap: Callable, x: Array, marginals: Array) -> tuple[Pools, Pools, P
     centres = safe_divide(einsum("ks,sm->km", marginals, jnp.where(is_gap(x), 0, x)), counts)
 
     def term(x: Array, weights: Array) -> Array:
-        return weights * jnp.where(is_gap(x), 0, x - centres) ** 2
+        return weights * jnp.where(is_gap(x), 0, x[None] - centres) ** 2
 
     scatters = stored(sum_terms(term, 0, x, marginals.T[..., None]))
     return counts.reshape(-1, *shape), centres.reshape(-1, *shape), scatters.reshape(-1, *shape)

@@ -119,7 +119,9 @@ def pairwise(trellis: Trellis) -> Float[Array, "steps-1 states states"]:
     def matrix(log_probs: Array) -> Array:
         return replace(moves, log_probs=log_probs[..., None]).into(states)
 
-    matrices = jax.vmap(matrix)(moves.log_probs[:-1]) if moves.varying else matrix(moves.log_probs)
+    matrices = (
+        jax.vmap(matrix)(moves.log_probs[:-1]) if moves.varying else matrix(moves.log_probs)[None]
+    )
     shares = softmax(weights.T[:-1, :, None] + matrices, 1)
     return shares * smooth(trellis).marginals[1:, None]
 

@@ -171,5 +171,5 @@ class Band(Transitions):
 
     def into(self, states: Int[Array, " lanes"]) -> Message:
         moves = jnp.take_along_axis(self.widen(len(states)).log_probs, states[None, None], 1)
-        jumps = states - jnp.arange(self.log_probs.shape[1])[:, None]
+        jumps = states[None] - jnp.arange(self.log_probs.shape[1])[:, None]
         return jnp.select([jumps == offset for offset in self.offsets], list(moves), -jnp.inf)

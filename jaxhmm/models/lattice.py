@@ -134,7 +134,7 @@ class Lattice(Model):
         """Eq. 16 and then eq. 17, with the evidence divided by `heat`."""
         evidence = coupling.vertical(across) / heat
         # The entropy below is a difference, so first take out what all states have in common.
-        evidence -= finite_shift(evidence.max(0))
+        evidence -= finite_shift(evidence.max(0, keepdims=True))
         vertical = self.along(0, "smooth", evidence, example)
         horizontal = self.along(
             1, "smooth", coupling.horizontal(vertical.marginals) / heat, example

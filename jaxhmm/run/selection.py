@@ -11,7 +11,6 @@ from ..core.parameter_map import Frozen, Names, ParameterMap
 from ..data.checks import read_for
 from ..data.dataset import Annotations
 from ..data.examples import join
-from ..models.hmm import HMM
 from .inference import posterior, score
 
 
@@ -55,7 +54,7 @@ def _deviance(model: Model, data: Any, annotations: Annotations) -> tuple[float,
 
 
 def match_states(
-    model: HMM, reference: HMM, data: Any, **annotations: Unpack[Annotations]
+    model: Model, reference: Model, data: Any, **annotations: Unpack[Annotations]
 ) -> np.ndarray:
     """The order for `model.reorder` that best matches the states of `reference` on `data`."""
     if model.state_shape != reference.state_shape:

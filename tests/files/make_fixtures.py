@@ -1,7 +1,8 @@
 """Write a small file of each kind, with inputs and scores: `python -m tests.files.make_fixtures`.
 
 Each format version has a folder under `fixtures/`. Once a version is released its files stay as
-they are, because users hold files like them.
+they are, because users hold files like them. `v1-released` was written by the last release of
+format 1, and `v1` by its first.
 """
 
 from pathlib import Path
@@ -46,6 +47,9 @@ def cases():
     yield "duration", jh.HMM(jh.DurationChain.from_markov(chain, 3), mixture), sequences
     varying = jh.VaryingChain([0.5, 0.5], rng.dirichlet([1, 1], (5, 2)))
     yield "varying", jh.HMM(varying, jh.Mixture(shares, gaussian(4))), sequences
+
+    factors = jh.Gaussian(np.eye(2), rng.uniform(0.5, 2, (2, 2, 2)), "low-rank")
+    yield "low-rank", jh.HMM(chain, factors), sequences
 
     families = jh.Product(
         [

@@ -34,7 +34,7 @@ def test_every_kind_is_in_a_fixture():
     for path in (FIXTURES / f"v{FORMAT_VERSION}").glob("*.npz"):
         with np.load(path) as archive:
             content = json.dumps(json.loads(archive["manifest"].item())["content"])
-        seen |= set(re.findall(r'"kind": "(\w+)"', content))
+        seen |= set(re.findall(r'"kind": "([\w.]+)"', content))
     assert seen == set(own_kinds())
 
 
