@@ -14,9 +14,16 @@ PAGE = Path(__file__).with_name("reference.md")
 # Each name goes under the first heading that has the start of its module's name.
 SECTIONS = {
     "Models": ("models",),
-    "Chains": ("chain",),
+    "Chains": ("chain", "kernels"),
     "Emissions": ("emissions",),
-    "Training": ("training", "rules"),
+    "Training": (
+        "training",
+        "core.priors",
+        "run.fitting",
+        "run.stepwise",
+        "run.stream",
+        "run.descent",
+    ),
     "Pictures": ("images",),
     "Recognition": ("tasks.recognition",),
     "Search": ("tasks.search",),
@@ -26,7 +33,7 @@ SECTIONS = {
     "Data sets, stacks and model selection": ("",),
 }
 # Methods with these parameters are for trainers to call, and are listed only on the base classes.
-PROTOCOL = re.compile(r"\b(example|rules|statistics)\b")
+PROTOCOL = re.compile(r"\b(example|batch|regulariser|statistics)\b")
 
 
 def public_names() -> dict[str, Any]:

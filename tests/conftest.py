@@ -2,7 +2,7 @@
 
 The quick suite spends its time compiling tiny problems, so it asks XLA for little optimisation.
 The slow one is compiled as users' programs are, and has the shapes in annotations enforced. It
-holds the tests marked `slow`, and again those whose subject is rounding or agreement with an oracle.
+holds the tests marked `slow`, and again those whose subject is rounding.
 """
 
 import jax
@@ -10,14 +10,7 @@ import jax
 import jaxhmm
 from tests import shapes
 
-IN_BOTH = (
-    "kernels/",
-    "test_hard_inputs",
-    "test_extremes",
-    "test_conformance",
-    "test_long_gradients",
-    "test_fixtures",
-)
+IN_BOTH = "kernels/", "test_extremes", "test_long_gradients", "test_trajectory"
 
 
 def pytest_addoption(parser):
@@ -25,16 +18,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    shapes.enforce(jaxhmm)
     if config.getoption("--slow"):
-        pass
+        shapes.enforce(jaxhmm)
     else:
         jax.config.update("jax_disable_most_optimizations", True)
 
 
 def pytest_collection_modifyitems(config, items):
-    return
-
     def is_wanted(item):
         is_slow = item.get_closest_marker("slow") is not None
         if config.getoption("--slow"):

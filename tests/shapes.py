@@ -36,8 +36,8 @@ def checked(function):
     def check(name, value):
         kinds = wanted[name] if isinstance(value, np.ndarray | jax.Array) else []
         if kinds and not any(isinstance(value, kind) for kind in kinds):
-            open("/tmp/w/shapes.log", "a").write(
-                f"{function.__module__} {function.__qualname__} {name} {kinds[0].__name__} | {value.dtype}{value.shape}\n"
+            raise TypeError(
+                f"{function.__qualname__}: `{name}` is {value.dtype}{value.shape}, not {kinds}."
             )
 
     @functools.wraps(function)

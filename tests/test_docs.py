@@ -21,14 +21,13 @@ def program(page):
     return code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs_in_an_empty_folder(page, tmp_path):
     script, folder = tmp_path / f"{page.stem}_page.py", tmp_path / "empty"
     script.write_text(program(page), encoding="utf-8")
     folder.mkdir()
     environment = {**os.environ, "MPLBACKEND": "Agg"}
-    if page.stem != "search":  # The other pages do little but compile.
-        environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     result = subprocess.run(
         [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True
     )

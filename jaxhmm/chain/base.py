@@ -170,7 +170,7 @@ class Chain(Parametrised):
 
     def pairwise(
         self, log_emissions: LogEmissions, length: Length = None, inputs: Inputs = None
-    ) -> Float[Array, "steps-1 states states"]:
+    ) -> Float[Array, "moves states states"]:
         """The probability of state i at step t and j at t + 1, given all steps; zero in padding."""
         trellis = self.trellis(log_emissions, length, inputs)
         pairs = recursions.pairwise(trellis)

@@ -17,8 +17,8 @@ from .base import Chain, Inputs
 class Window(NamedTuple):
     """What a chain must remember of its latest steps, oldest first, and how many it has seen."""
 
-    log_filtered: Float[Array, "lag+1 nodes"]
-    inputs: Float[Array, "lag+1 inputs"] | None
+    log_filtered: Float[Array, "window nodes"]
+    inputs: Float[Array, "window inputs"] | None
     steps: Array
 
 
@@ -61,7 +61,7 @@ def advance(
     ), total + shift
 
 
-def look_back(chain: Chain, window: Window) -> Float[Array, "lag+1 states"]:
+def look_back(chain: Chain, window: Window) -> Float[Array, "window states"]:
     """The state probabilities at each step of the window given all so far; zero before step 0."""
     moves, earlier = chain.dynamics(window.inputs).transitions, window.log_filtered[:-1]
 

@@ -10,8 +10,9 @@ from ..core.example import Example
 from ..core.model import Model
 from ..core.stacks import is_stacked
 from ..kernels.trees import is_concrete
-from .dataset import Dataset
+from .dataset import Annotations, Dataset
 from .reading import read_dataset
+from .traced import read_traced
 
 IMPOSSIBLE = (
     "has a score of -inf: no path was found by which the model could produce it. Look for zeros "
@@ -73,3 +74,8 @@ def check_numbers(
         )
     for row in np.flatnonzero((scores == -np.inf).any(1) & possible).tolist():
         raise ValueError(f"{dataset.name(members[row])} {IMPOSSIBLE}")
+
+
+def read_traced_for(model: Model, data: Any, annotations: Annotations) -> Example:
+    """`read_for` inside a trace, where the data is one batch and only its shape can be checked."""
+    return read_traced(data, model.ndim, count_features(model), **annotations)

@@ -14,7 +14,8 @@ from ..core.priors import Regulariser
 from ..kernels.arithmetic import NEGLIGIBLE, safe_divide
 from ..kernels.arrays import as_diagonal, as_float, as_rows, outer
 from ..kernels.expansions import Expansion, Observations, Table
-from ..kernels.gaussians import Gaussians, Moments
+from ..kernels.gaussians import Gaussians
+from ..kernels.moments import Moments
 from ..kernels.trees import replace
 from .base import Emission, Inputs
 from .covariances import Covariance, CovarianceType, covariance_structure

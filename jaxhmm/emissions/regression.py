@@ -14,8 +14,9 @@ from ..core.priors import Regulariser
 from ..kernels.arithmetic import NEGLIGIBLE, einsum, safe_divide
 from ..kernels.arrays import as_diagonal, as_float
 from ..kernels.expansions import Observations, Table
-from ..kernels.gaussians import FullGaussians, Moments, map_states
+from ..kernels.gaussians import FullGaussians
 from ..kernels.linalg import solve_normal
+from ..kernels.moments import Moments, map_states
 from ..kernels.trees import replace
 from .base import Emission, Inputs
 from .covariances import CovarianceType

@@ -15,7 +15,8 @@ from ..kernels.arithmetic import NEGLIGIBLE, safe_divide
 from ..kernels.arrays import as_float
 from ..kernels.expansions import Observations, Table
 from ..kernels.features import combine
-from ..kernels.gaussians import Moments, gaps_of, with_distances
+from ..kernels.gaussians import gaps_of, with_distances
+from ..kernels.moments import Moments
 from ..kernels.special import deviance, find_root, gamma_height, slope
 from ..kernels.trees import array_module, replace
 from .base import Emission, Inputs
@@ -79,7 +80,7 @@ class StudentT(Emission):
         means, scales = self._gaussian(self.means).constraints().values()
         return {"means": means, "squared_scales": scales, "dof": Positive()}
 
-    def _shapes(self) -> Float[Array, "states features+1"]:
+    def _shapes(self) -> Float[Array, "states sizes"]:
         """The gamma variable's posterior shape, for each number of features that are present."""
         return (
             self.dof[:, None] + np.arange(self.num_features + 1, dtype=self.dof.dtype)[None]

@@ -3,13 +3,16 @@
 import math
 
 import numpy as np
+from jaxtyping import Real
 from PIL import Image
 
 from .pixels import Picture
 
 
 def resize(
-    pixels: Picture, size: int | tuple[int, int], region: tuple[float, ...] | None = None
+    pixels: Real[np.ndarray, "rows columns *colours"],
+    size: int | tuple[int, int],
+    region: tuple[float, ...] | None = None,
 ) -> Picture:
     """Resample float pixels to `(height, width)`, bilinearly, averaging when it shrinks them.
 

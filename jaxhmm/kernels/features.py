@@ -44,7 +44,7 @@ def _stand_in(x: Observations) -> Array:
 
 
 def sum_features(function: Callable[..., Array], x: Observations, *parameters: PyTree) -> Table:
-    """Add up, over the features present, `function` of a column `(1, N)` and parameters `(K, 1)`."""
+    """The sum over present features of `function` of values `(1, N)` and parameters `(K, 1)`."""
 
     def add(total: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
         return total + jnp.where(column[0], function(*column[1:]), 0), None

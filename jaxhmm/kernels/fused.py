@@ -24,7 +24,7 @@ from .transitions import Dense, Message, Transitions
 from .trellis import Folded, Lanes
 
 
-class Emitter(NamedTuple):
+class OnRows(NamedTuple):
     """What the emission does with a pytree of rows, each array `(N, ...)`.
 
     Attributes:
@@ -59,12 +59,12 @@ class Sequences(NamedTuple):
     moves: Transitions
     log_final: Float[Array, " nodes"] | None
 
-    def expect(self, emitter: Emitter, weights: Float[Array, " lanes"]) -> Sums:
+    def expect(self, emission: OnRows, weights: Float[Array, " lanes"]) -> Sums:
         """The E-step. It has no derivative."""
-        exact = functools.partial(self._in_logs, emitter, weights)
+        exact = functools.partial(self._in_logs, emission, weights)
         if not isinstance(self.moves, Dense):
             return exact()
-        valid, found = self._scaled(emitter, weights)
+        valid, found = self._scaled(emission, weights)
         return shortcut(valid, lambda: found, exact)
 
     def _evidence(self, table: Callable, sites: PyTree, left: Array, is_first: Any) -> Folded:
@@ -84,13 +84,13 @@ class Sequences(NamedTuple):
         )
         return Lanes(self.blocks, evidence, self.moves, self.lengths)
 
-    def _in_logs(self, emitter: Emitter, weights: Array) -> Sums:
+    def _in_logs(self, emission: OnRows, weights: Array) -> Sums:
         blocks = self.blocks
-        scores, marginals, moves = logspace.smooth(self.lanes(emitter.evidence), weights)
+        scores, marginals, moves = logspace.smooth(self.lanes(emission.evidence), weights)
         first = marginals[:, 0, :: blocks.count].sum(1)
-        return Sums(scores, first, moves, emitter.statistics(*_as_rows((self.sites, marginals))))
+        return Sums(scores, first, moves, emission.statistics(*_as_rows((self.sites, marginals))))
 
-    def _scaled(self, emitter: Emitter, weights: Array) -> tuple[Array, Sums]:
+    def _scaled(self, emission: OnRows, weights: Array) -> tuple[Array, Sums]:
         blocks, weights = self.blocks, stored(self.blocks.spread(weights))
         within, tiles = blocks.one_tile(), jnp.arange(blocks.tiles, dtype=jnp.int32)
         to_go = blocks.left(self.lengths)[:1]
@@ -103,7 +103,7 @@ class Sequences(NamedTuple):
 
         def forward(predicted: Message, index: Array) -> tuple[Message, tuple]:
             sites, left = tile(index)
-            evidence = self._evidence(emitter.evidence, sites, left, index == 0)
+            evidence = self._evidence(emission.evidence, sites, left, index == 0)
             predicted, found, increments, _ = scaled.forward(
                 within, self.moves, predicted, evidence, left
             )
@@ -115,7 +115,7 @@ class Sequences(NamedTuple):
                 within, self.moves, onward, found, left, weights
             )
             pairs = row_products(*(v.reshape(len(v), -1) for v in (found.probs, after)))
-            sums = pairs, emitter.statistics(*_as_rows((sites, marginals)))
+            sums = pairs, emission.statistics(*_as_rows((sites, marginals)))
             return onward, (valid, marginals[:, 0, :: blocks.count].sum(1), sums)
 
         ones = jnp.ones((len(self.log_initial), blocks.width), self.moves.log_probs.dtype)

@@ -19,83 +19,19 @@ from jaxtyping import Float, PyTree
 from .arithmetic import einsum
 from .arrays import as_diagonal, diagonal, even_size, outer, pad_axis, split_rows
 from .derivatives import differentiated_as
-from .device import on_cpu, stored
+from .device import stored
 from .expansions import Expansion, Observations, Table, statistics_by_product, table_by_product
 from .linalg import cholesky, whiten
-from .shortcuts import pooled, shortcut
+from .moments import Known, Moments, checked_moments, map_states, moments_by_state
+from .shortcuts import shortcut
 from .sums import none_missing, sum_terms
 
 LOG_TAU = math.log(math.tau)
 _RUNS = 16
 
 
-class Moments(NamedTuple):
-    """Weighted sums of 1, of x - mean and of its square, about each state's current mean."""
-
-    count: Array
-    first: Array
-    second: Array
-
-    def about(self, shift: Float[Array, "states features"]) -> Moments:
-        """The same sums about `mean + shift`."""
-        first = self.first - self.count * shift
-        if self.second.ndim == self.first.ndim:
-            return Moments(self.count, first, self.second - shift * (self.first + first))
-        cross = outer(shift, self.first) + outer(first, shift)
-        return Moments(self.count, first, self.second - cross)
-
-
-# Which states' moments are already accurate, and those moments.
-type Known = tuple[Array, Moments] | None
-
-
-def map_states(of_state: Callable[..., PyTree], *parts: Array) -> PyTree:
-    """Apply a function that works on all the observations to each state's entry of `parts`.
-
-    The first is `(K, D)`. A CPU takes the states in turn, to stay in its cache. An accelerator
-    takes as many together as make their working arrays about the size of the table.
-    """
-    together = None if on_cpu() else min(max(len(parts[0]) // parts[0].shape[1], 4), len(parts[0]))
-    return lax.map(lambda own: of_state(*own), parts, batch_size=together)
-
-
-def _each_state(of_state: Callable[..., Moments], known: Known, *parts: Array) -> Moments:
-    """The moments of one state after another. Narrow states are usually few, so skip the rest."""
-    if known is None or not on_cpu():
-        return map_states(of_state, *parts)
-
-    def unless_known(row: tuple) -> Moments:
-        return lax.cond(row[0], lambda: row[1], lambda: of_state(*row[2]))
-
-    return lax.map(unless_known, (*known, parts))
-
-
 def _cancellation(terms: Array, x: Observations) -> Array:
     return jnp.where(none_missing(x), terms.ravel() / max(128 * x.shape[1], 512), jnp.inf)
-
-
-def _checked(from_sums: Callable[[Array], Moments], sums: Array) -> tuple[Moments, Array]:
-    """The moments, and for each state whether its squares stand clear of what was subtracted.
-
-    A state may prove far narrower than it was, and then the sums have cancelled after all. What was
-    subtracted is about the squares that the same weights would have had, all at the centre. The
-    batch is judged as a whole, and less strictly each example, as a stack's models may share it.
-    """
-    found = from_sums(sums)
-    at_centre = from_sums(sums.at[:, :-1].set(0))
-
-    def clear(parts: Array, margin: float) -> Array:
-        count, squares, subtracted = parts
-        return ((count < 4) | (squares >= margin * subtracted)).all(1)
-
-    parts = jnp.broadcast_arrays(found.count, *(_squares(m) for m in (found, at_centre)))
-    own = lax.stop_gradient(jnp.stack(parts))
-    return found, clear(pooled(own), 1e-4) & clear(own, 1e-6)
-
-
-def _squares(moments: Moments) -> Array:
-    second = moments.second
-    return second if second.ndim == moments.first.ndim else jnp.diagonal(second, axis1=1, axis2=2)
 
 
 def _centre(means: Array, precisions: Array) -> Array:
@@ -129,7 +65,7 @@ class DiagonalGaussians(NamedTuple):
 
         _, columns = residuals(x.T, centre[:, None])
         terms = jnp.concatenate([columns, columns**2, jnp.ones_like(columns[:1])])
-        coefficients, statistics = jnp.concatenate(parts, 1), partial(_checked, from_sums)
+        coefficients, statistics = jnp.concatenate(parts, 1), partial(checked_moments, from_sums)
         return Expansion(terms, coefficients, _cancellation(distances, x), statistics, self)
 
     def weights(self) -> tuple[Array, Array]:
@@ -161,7 +97,7 @@ class DiagonalGaussians(NamedTuple):
 
             return Moments(*map(total, range(3)))
 
-        return _each_state(of_state, known, self.means, weights)
+        return moments_by_state(of_state, known, self.means, weights)
 
     def table(self, x: Observations) -> Table:
         """The log-densities. For a few features the differences are quicker than a product."""
@@ -236,7 +172,7 @@ class FullGaussians(NamedTuple):
         gaps = stored(pad_axis(residuals(x.T, centre[:, None])[1], size + 1, fill=1))
         terms = jnp.vstack([gaps[row : row + 1] * gaps[row:] for row in range(size + 1)])
         return Expansion(
-            terms, coefficients, _cancellation(cancellation, x), partial(_checked, from_sums)
+            terms, coefficients, _cancellation(cancellation, x), partial(checked_moments, from_sums)
         )
 
     def exact_table(self, x: Observations) -> Table:
@@ -293,7 +229,7 @@ class FullGaussians(NamedTuple):
 
         return shortcut(
             none_missing(x),
-            lambda: _each_state(whole, known, self.means, weights.T),
+            lambda: moments_by_state(whole, known, self.means, weights.T),
             lambda: lax.map(of_gappy, (*self, weights.T)),
         )
 

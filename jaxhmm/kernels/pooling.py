@@ -16,7 +16,8 @@ from .arrays import pad_axis
 from .coupling import Coupling
 from .device import stored
 from .expansions import Expansion
-from .gaussians import DiagonalGaussians, Moments
+from .gaussians import DiagonalGaussians
+from .moments import Moments
 from .shortcuts import shortcut
 from .sums import sum_terms
 

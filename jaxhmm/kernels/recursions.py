@@ -11,7 +11,7 @@ from . import logspace, scaled
 from .arithmetic import softmax
 from .device import stored
 from .logspace import Filtered, Smoothed
-from .shortcuts import proven, shortcut
+from .shortcuts import shortcut
 from .transitions import Dense
 from .trees import replace
 from .trellis import Lanes, Trellis, lanewise, single_lane
@@ -27,7 +27,7 @@ def smooth_lanes(lanes: Lanes) -> Smoothed:
         found = logspace.smooth(lanes)
     else:
         quick, valid = scaled.smooth(lanes)
-        found = proven(valid, quick, lambda: logspace.smooth(lanes))
+        found = shortcut(valid, lambda: quick, lambda: logspace.smooth(lanes))
     return found._replace(marginals=lanes.blocks.unfold(stored(found.marginals)))
 
 
@@ -110,7 +110,7 @@ def _causal_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Filt
     return causal(*primals), jax.jvp(plain, primals, tangents)[1]
 
 
-def pairwise(trellis: Trellis) -> Float[Array, "steps-1 states states"]:
+def pairwise(trellis: Trellis) -> Float[Array, "moves states states"]:
     """Each step's smoothed probabilities, shared among the states of the step before."""
     alone = Lanes.of(jax.tree.map(lambda leaf: leaf[None], trellis), differentiable=True)
     weights = logspace.forward(alone)[0][..., 0]

@@ -57,16 +57,3 @@ def shortcut[T](valid: Any, fast: Callable[..., T], exact: Callable[[], T], *ope
         return fast(*spoil(operands)) if operands else spoil(fast())
     # Without the checkpoint, `grad` would fill the exact branch's residuals even when it is idle.
     return lax.cond(valid, lambda: fast(*operands), jax.checkpoint(exact))
-
-
-def proven[T: tuple](valid: Array, found: T, exact: Callable[[], T]) -> T:
-    """`shortcut` for results already `found`, of which only the first is spoilt if invalid.
-
-    That is for large results that are of no use to the host without the first, their score.
-    """
-    if not optimistic.value:
-        return shortcut(valid, lambda: found, exact)
-    first, *others = jax.tree.leaves(found)
-    return jax.tree.structure(found).unflatten(
-        [jnp.where(everywhere(valid), first, jnp.nan), *others]
-    )

@@ -184,7 +184,7 @@ class HMM(Model):
 
     def pairwise(
         self, x: ArrayLike, mask: Any = None, *, inputs: Any = None, states: Any = None
-    ) -> Float[Array, "steps-1 states states"]:
+    ) -> Float[Array, "moves states states"]:
         """The probability of state i at step t and j at t + 1, given all the observations."""
         return shell.call_method(self, "_pairwise", Example(x, mask, inputs, states))
 
@@ -198,7 +198,9 @@ class HMM(Model):
         states: Any = None,
     ) -> Int[Array, " steps"]:
         """A path drawn from the posterior; `vmap` over keys gives many."""
-        return shell.call_method(self, "_sample_posterior", Example(x, mask, inputs, states), key)
+        return shell.call_method(self, "_sample_posterior", Example(x, mask, inputs, states), key)[
+            1
+        ]
 
     def forecast(
         self, x: ArrayLike, steps: int, mask: Any = None, *, inputs: Any = None
@@ -223,8 +225,10 @@ class HMM(Model):
     def _pairwise(self, example: Example) -> Array:
         return self.chain.pairwise(*self.chain_arguments(example))
 
-    def _sample_posterior(self, example: Example, key: PRNGKeyArray) -> Array:
-        return self.chain.sample_posterior(key, *self.chain_arguments(example))
+    def _sample_posterior(self, example: Example, key: PRNGKeyArray) -> tuple[Array, Array]:
+        """The path comes second, as the host checks a first result for NaN, which no path holds."""
+        table, *others = self.chain_arguments(example)
+        return jnp.minimum(table, 0).sum(), self.chain.sample_posterior(key, table, *others)
 
     def _fixed_lag(self, example: Example, lag: int) -> Array:
         return online.fixed_lag(self.chain, lag, *self.chain_arguments(example))

@@ -54,7 +54,7 @@ class OnlineFilter(Parametrised):
         return self.smoothed[-1]
 
     @property
-    def smoothed(self) -> Float[Array, "lag+1 states"]:
+    def smoothed(self) -> Float[Array, "window states"]:
         """The same for each of the latest `lag + 1` steps, oldest first; zero before the first."""
         return _look_back(self.model.chain, self.window)
 

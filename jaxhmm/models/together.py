@@ -15,7 +15,7 @@ from ..core.example import Example
 from ..core.model import Expectation
 from ..kernels import logspace
 from ..kernels.arithmetic import safe_divide
-from ..kernels.fused import Emitter, Sequences
+from ..kernels.fused import OnRows, Sequences
 from ..kernels.recursions import score_lanes, smooth_lanes
 from ..kernels.trees import replace
 from ..kernels.trellis import Lanes
@@ -62,13 +62,13 @@ def best_path(model: HMM, batch: Example) -> tuple[Array, Array]:
 def e_steps(model: HMM, batch: Example, warm: None) -> Expectation:
     """Each sequence's score, and the statistics added up by the sequences' weights."""
     sequences = _sequences(model, batch, tiled=True)
-    emitter = Emitter(
+    emission = OnRows(
         functools.partial(_evidence, model),
         lambda rows, probs: model.emission_statistics(rows, model.chain.by_state(probs)),
     )
     # In units of the largest weight, as the emission judges a state by how much it has seen.
     weights = batch.weight.astype(sequences.moves.log_probs.dtype)
-    found = sequences.expect(emitter, safe_divide(weights, weights.max()))
+    found = sequences.expect(emission, safe_divide(weights, weights.max()))
     statistics = {
         "chain": model.chain.statistics(found.first, found.moves, None),
         "emission": found.emitted,

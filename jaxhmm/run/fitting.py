@@ -13,9 +13,8 @@ from ..core.model import Model
 from ..core.parameter_map import Frozen, Names
 from ..core.priors import Prior
 from ..core.stacks import member, stack, stack_arrays, unstack
-from ..data.checks import count_features, read_for
+from ..data.checks import read_for, read_traced_for
 from ..data.dataset import Annotations, Dataset
-from ..data.traced import read_traced
 from ..kernels.budget import examples_per_chunk
 from ..kernels.device import partitioned_freely
 from ..kernels.trees import is_tracing
@@ -129,7 +128,7 @@ def _fit_traced(
     callback: Callable | None,
 ) -> FitResult:
     def run(model: Any, data: Any, annotations: Annotations) -> FitResult:
-        batch = read_traced(data, model.ndim, count_features(model), **annotations)
+        batch = read_traced_for(model, data, annotations)
         return fit_batch(
             setup.traced(model, batch, axis_name), batch, max_iter, tol, axis_name, callback
         )

@@ -13,9 +13,8 @@ lazy import pandas
 from ..core.example import Example
 from ..core.model import Model
 from ..core.stacks import count_members, is_stacked, member
-from ..data.checks import check_numbers, count_features, read_for
+from ..data.checks import check_numbers, read_for, read_traced_for
 from ..data.dataset import Annotations, Dataset
-from ..data.traced import read_traced
 from ..kernels.budget import examples_per_chunk, map_in_groups
 from ..kernels.device import partitioned_freely, varying_like
 from ..kernels.trees import is_tracing
@@ -111,7 +110,7 @@ def _traced(
     """`function(models, batch)` on a traced batch, in chunks of bounded memory."""
 
     def run(models: Model, data: Any, annotations: Annotations) -> Any:
-        batch = read_traced(data, one.ndim, count_features(one), **annotations)
+        batch = read_traced_for(one, data, annotations)
         sites, models = batch.x.shape[1:-1], varying_like(models, batch)
         most = examples_per_chunk(one.footprint(sites), sites)
         return map_in_groups(functools.partial(function, models), batch, most)

@@ -77,8 +77,11 @@ class Runner:
         if function not in self._needs_exact and not jax.debug_nans.value:
             with optimistic(True):
                 result = function(*args)
-            witness = result[0] if isinstance(result, tuple) else result
-            if not np.isnan(np.asarray(jax.tree.leaves(witness)[0])).any():
+            witness = np.asarray(
+                jax.tree.leaves(result[0] if isinstance(result, tuple) else result)[0]
+            )
+            assert witness.dtype.kind == "f"
+            if not np.isnan(witness).any():
                 return result
             self._needs_exact.add(function)
         return function(*args)

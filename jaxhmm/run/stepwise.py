@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Unpack
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from ..core.example import Example
 from ..core.model import Model
 from ..core.parameter_map import Frozen, Names
 from ..core.priors import Prior
-from ..data.checks import count_features, read_for
+from ..data.checks import read_for, read_traced_for
 from ..data.dataset import Annotations, Dataset
-from ..data.traced import read_traced
 from ..emissions.floors import SAMPLE, sample_ranks
 from ..kernels.device import partitioned_freely
 from ..kernels.trees import add_trees, is_tracing
@@ -48,12 +48,24 @@ class Setup(NamedTuple):
         return warmed(begin(promote(model, batch.x.dtype), regulariser, self.viterbi), batch)
 
 
+class ByJob(NamedTuple):
+    """The warm starts of a list of examples, as the host has cut it into jobs."""
+
+    starts: dict[int, PyTree]
+
+
 def refuse_axis(axis_name: Any) -> None:
     """On the host there is no axis to sum over."""
     if axis_name is not None:
         raise ValueError(
             "`axis_name` is for calls inside shard_map. On the host, give `fit` a `mesh`."
         )
+
+
+def _keeps_arrays(model: Model, data: Any) -> bool:
+    """Whether warm starts can lie as a trace has them, so that the state can enter one."""
+    is_ragged = isinstance(data, list | tuple) and len({np.shape(x) for x in data}) > 1
+    return model.is_iterative and not is_ragged
 
 
 def em_init[M: Model](
@@ -76,18 +88,15 @@ def em_init[M: Model](
     setup = Setup(prior, frozen, shared, variance_floor, viterbi)
 
     def traced(model: M, data: Any, annotations: Annotations) -> EMState[M]:
-        return setup.traced(
-            model, read_traced(data, model.ndim, count_features(model), **annotations), axis_name
-        )
+        return setup.traced(model, read_traced_for(model, data, annotations), axis_name)
 
     if is_tracing():
         return partitioned_freely(traced, model, data, annotations)
     refuse_axis(axis_name)
     (state,) = setup.on_host([model], [read_for(model, data, **annotations)], Runner())
-    if not model.is_iterative or isinstance(data, list | tuple):
+    if not _keeps_arrays(model, data):
         return state
-    # An array's warm starts are laid out as a trace has them, so that the state can enter one.
-    return _warmed(state, read_traced(data, model.ndim, count_features(model), **annotations))
+    return _warmed(state, read_traced_for(model, data, annotations))
 
 
 def em_update[M: Model](
@@ -97,9 +106,7 @@ def em_update[M: Model](
     model = state.model
 
     def traced(state: EMState[M], data: Any, annotations: Annotations) -> EMState[M]:
-        return _update(
-            state, read_traced(data, model.ndim, count_features(model), **annotations), axis_name
-        )
+        return _update(state, read_traced_for(model, data, annotations), axis_name)
 
     if is_tracing():
         return partitioned_freely(traced, state, data, annotations)
@@ -107,13 +114,13 @@ def em_update[M: Model](
     with Runner().active() as runner:
         batches = Batches.of(model, read_for(model, data, **annotations), runner)
         cold = dataclasses.replace(state, warm=None)
-        if model.is_iterative and not isinstance(data, list | tuple):
+        if _keeps_arrays(model, data):
             following = traced(state, data, annotations)
         else:
-            batches.warm = dict(state.warm or {})
+            batches.warm = dict(state.warm.starts) if isinstance(state.warm, ByJob) else {}
             following = _maximise(cold, batches.expect(cold))
             following = dataclasses.replace(
-                following, warm=batches.warm if model.is_iterative else None
+                following, warm=ByJob(batches.warm) if model.is_iterative else None
             )
         if not np.isfinite(following.objective):
             batches.explain(cold)
@@ -130,6 +137,8 @@ def _maximise(state: EMState, parts: list[Totals]) -> EMState:
 
 @jax.jit(static_argnums=2)
 def _update(state: EMState, batch: Example, axis_name: Any) -> EMState:
+    if state.model.is_iterative and (state.warm is None or isinstance(state.warm, ByJob)):
+        raise ValueError("This state was made from examples of several sizes; pass it those.")
     totals, warm = expect_all(state, batch, axis_name)
     return maximise(dataclasses.replace(state, warm=warm), totals)[0]
 

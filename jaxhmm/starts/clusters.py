@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+type Centres = Float[np.ndarray, "groups centres features"]
 type Points = Float[np.ndarray, "groups points features"]
 
 
@@ -27,25 +28,25 @@ def gather(
     return order[np.clip(rows, 0, len(order) - 1)], slots < kept
 
 
-def _distances(points: Points, centres: Points) -> Float[np.ndarray, "groups centres points"]:
+def _distances(points: Points, centres: Centres) -> Float[np.ndarray, "groups centres points"]:
     """The squared distance from each centre to each point."""
     cross = centres @ points.swapaxes(1, 2)
     norms = np.einsum("gpd,gpd->gp", points, points)[:, None] + (centres**2).sum(-1)[..., None]
     return np.maximum(norms - 2 * cross, 0)
 
 
-def closest(points: Points, centres: Points) -> Int[np.ndarray, "groups points"]:
+def closest(points: Points, centres: Centres) -> Int[np.ndarray, "groups points"]:
     """The nearest centre to each point."""
     return (points @ centres.swapaxes(1, 2) - (centres**2).sum(-1)[:, None] / 2).argmax(-1)
 
 
 def kmeans(
     points: Points, used: Bool[np.ndarray, "groups points"], count: int, rng: np.random.Generator
-) -> tuple[Points, Float[np.ndarray, " groups"]]:
+) -> tuple[Centres, Float[np.ndarray, " groups"]]:
     """Greedy k-means++ and Lloyd's iterations on each group: its centres and its inertia."""
     groups = np.arange(len(points))
 
-    def draw(weights: np.ndarray, draws: int) -> Points:
+    def draw(weights: np.ndarray, draws: int) -> Centres:
         totals = np.cumsum(weights, 1)
         marks = rng.random((len(points), draws)) * totals[:, -1:]
         return points[groups[:, None], (totals[:, None] < marks[..., None]).sum(-1)]

@@ -51,7 +51,9 @@ def _ranks(points: Columns) -> Columns:
     return standardise(np.array([ranked(column) for column in points.T]).T)
 
 
-def _traits(points: Columns, inputs: Columns | None, rng: np.random.Generator) -> Columns:
+def _traits(
+    points: Columns, inputs: Float[np.ndarray, "steps inputs"] | None, rng: np.random.Generator
+) -> Float[np.ndarray, "steps new"]:
     """Functions of a step whose means tell states apart, whatever their family."""
     points, ranks = points.clip(-4, 4), _ranks(points)
     others = points if inputs is None else standardise(inputs).clip(-4, 4)
@@ -70,7 +72,7 @@ def _traits(points: Columns, inputs: Columns | None, rng: np.random.Generator) -
     return standardise(np.array(traits, float).T)
 
 
-def _predictive(traits: Columns, count: int) -> Columns:
+def _predictive(traits: Columns, count: int) -> Float[np.ndarray, "steps new"]:
     """The canonical variates between neighbouring steps, each scaled by its correlation."""
     white = traits @ principal_axes(traits.T @ traits / len(traits), 0.01)[1]
     lagged = white[:-1].T @ white[1:] / len(white)

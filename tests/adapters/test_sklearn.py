@@ -16,6 +16,8 @@ import jaxhmm as jh  # noqa: E402
 from jaxhmm.adapters.sklearn import HMMClassifier, HMMEstimator  # noqa: E402
 from tests.drawings import drawings  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 STATES = np.arange(120) // 10 % 2
 SERIES = RNG.normal(size=(120, 2)) + 8 * STATES[:, None]

@@ -8,6 +8,8 @@ from scipy.special import logsumexp
 import jaxhmm as jh
 from jaxhmm.core.priors import Regulariser
 
+pytestmark = pytest.mark.slow
+
 INITIAL = np.array([0.6, 0.4, 0.0])
 JUMPS = np.array([[0, 0.7, 0.3], [0.2, 0, 0.8], [1, 0, 0]])
 FINAL = np.array([0.5, 0.0, 1.0])

@@ -18,6 +18,8 @@ from jaxhmm.kernels.trees import replace
 from tests.drawings import drawing, drawings, example_and_scene
 from tests.files.make_fixtures import FIXTURES
 
+pytestmark = pytest.mark.slow
+
 CLASSES = {"[bold]Zoë": "bars", "two words": "rings", "007": "stripes"}
 SAVED = FIXTURES / "v1"
 

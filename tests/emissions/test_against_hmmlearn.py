@@ -43,7 +43,7 @@ def states(rng):
     return rng.integers(0, 3, 40).repeat(5)
 
 
-@pytest.mark.parametrize("kind", SPREADS)
+@pytest.mark.parametrize("kind", ["diag", "full", "spherical", "tied"])
 def test_gaussian(kind, rng, states):
     peer = hmm.GaussianHMM(covariance_type=kind, covars_prior=0, **PLAIN)
     x = 0.5 * MEANS[states] + rng.normal(size=(200, 3))

@@ -150,8 +150,10 @@ def test_statistics_add_however_the_rows_are_split(subject):
 
 def test_rebased_statistics_lead_to_the_same_parameters(subject):
     _, _, updated, repeated = subject.step(perturbed(subject.case.emission), subject.gappy)
+    # Factor loadings only approach their optimum, so a second step moves them on a little.
+    slack = 0.05 if subject.case.options.get("covariance_type") == "low-rank" else 1e-5
     for name, value in values(updated).items():
-        np.testing.assert_allclose(values(repeated)[name], value, 1e-4, 1e-5, err_msg=name)
+        np.testing.assert_allclose(values(repeated)[name], value, 1e-4, slack, err_msg=name)
 
 
 def test_a_state_with_no_weight_keeps_its_parameters(subject):
@@ -161,7 +163,8 @@ def test_a_state_with_no_weight_keeps_its_parameters(subject):
     for name, old in values(start).items():
         new = values(updated)[name]
         assert np.isfinite(new).all()
-        if not (subject.case.options.get("covariance_type") == "tied" and name == "covariances"):
+        is_tied = subject.case.options.get("covariance_type", "").startswith("tied")
+        if not (is_tied and name in ("covariances", "squared_scales")):
             np.testing.assert_array_equal(new.reshape(3, -1)[1], old.reshape(3, -1)[1])
     assert not np.allclose(subject.step(updated).table[..., 0], before[..., 0])
 

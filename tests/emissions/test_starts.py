@@ -8,6 +8,8 @@ import pytest
 
 import jaxhmm as jh
 
+pytestmark = pytest.mark.slow
+
 
 def read(name):
     if "JAXHMM_DATA" not in os.environ:

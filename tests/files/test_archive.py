@@ -94,7 +94,7 @@ def test_labels_keep_their_types(labels, path):
 def test_the_file_is_plain_numpy(path):
     with np.load(path, allow_pickle=False) as archive:
         assert archive["HMM.emission.means"].tolist() == [[0], [3]]
-        assert json.loads(archive["manifest"].item())["version"] == 1
+        assert json.loads(archive["manifest"].item())["version"] == 2
 
 
 def test_float64_is_kept_and_never_rounded_silently(path):
@@ -147,7 +147,7 @@ MEANS = "HMM.emission.means"
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, a: m.update(version=2), "version 2.*Upgrade"),
+        (lambda m, a: m.update(version=99), "version 99.*Upgrade"),
         (lambda m, a: m.update(version="1"), "not written by jaxhmm"),
         (lambda m, a: m.update(format="other"), "not written by jaxhmm"),
         (lambda m, a: m.update(content=3), "holds no model"),

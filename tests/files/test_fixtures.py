@@ -10,7 +10,10 @@ import pytest
 import jaxhmm as jh
 from jaxhmm.files.migrations import FORMAT_VERSION
 from jaxhmm.files.registry import KINDS
+from jaxhmm.training.numerical import Differentiated
 from tests.files.make_fixtures import FIXTURES, scores
+
+pytestmark = pytest.mark.slow
 
 FILES = sorted(FIXTURES.glob("v*/*.npz"))
 
@@ -49,6 +52,7 @@ def test_every_class_that_users_can_hold_is_registered():
     public = [getattr(jh, name) for name in jh.__all__]
     roots = [kind for kind in public if isinstance(kind, type) and issubclass(kind, eqx.Module)]
     kinds = set().union(*map(family, roots))
+    kinds -= family(jh.Transitions) | {Differentiated}  # These exist only during a call.
     concrete = {kind for kind in kinds if not (kind.__abstractmethods__ or kind.__abstractvars__)}
     assert len(concrete) > 20
     # A running filter is the state of a computation, and no part of the file format.

@@ -39,7 +39,9 @@ def is_exact(model):
     return isinstance(model, jh.HMM | jh.EmbeddedHMM)
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(
+    params=[pytest.param(n, marks=[pytest.mark.slow] * ("columns" in n)) for n in MODELS]
+)
 def case(request):
     """A model and five examples, one with a missing site and one with a missing feature."""
     rng = np.random.default_rng(1)
@@ -178,6 +180,7 @@ def test_samples_follow_the_model(case):
     assert np.std((x - means) / np.sqrt(variances)) == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["cuda", "tpu"])
 def test_lowers_for_accelerators_with_every_product_in_full_precision(case, target):
     model, data = case

@@ -10,6 +10,8 @@ from jaxhmm.kernels.trees import replace
 from tests import oracles
 from tests.problems import assert_rises, banded_chain, dense_chain, gaussian
 
+pytestmark = pytest.mark.slow
+
 LATTICES = [jh.SeparableLatticeHMM, jh.ExtendedLatticeHMM]
 
 

@@ -14,6 +14,8 @@ from jaxhmm.kernels.reach import Reach
 from tests.oracles import forward_backward
 from tests.problems import banded_chain
 
+pytestmark = pytest.mark.slow
+
 STATES, SITES, FEATURES = (12, 3), (17, 6), 9
 
 
@@ -75,7 +77,10 @@ def test_an_em_step_is_as_in_float64(kind, gap, holes):
     if holes:
         data[0, 3, 2] = data[1, 5, :, 4] = np.nan
     down = getattr(model, model.parts[0])
-    assert len(Reach.of(down, SITES[0], 8 if kind is jh.EmbeddedHMM else 1).starts) > 1
+    assert (
+        len(Reach.of(*down.reach(SITES[0]), SITES[0], 8 if kind is jh.EmbeddedHMM else 1).starts)
+        > 1
+    )
     means, variances = (
         np.asarray(part, float).reshape(*STATES, -1)
         for part in (model.emission.means, model.emission.covariances)

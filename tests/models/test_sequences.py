@@ -83,3 +83,15 @@ def test_matching_undoes_a_reordering():
     assert jh.score(shuffled, x) == pytest.approx(jh.score(MODEL, x), rel=1e-6)
     restored = shuffled.reorder(jh.match_states(shuffled, MODEL, x))
     jax.tree.map(assert_array_equal, restored, MODEL)
+
+
+@pytest.mark.parametrize(
+    "emission", [jh.Gaussian([0, 20, 40], [1, 1, 1]), jh.Poisson([1, 200, 900])]
+)
+def test_methods_on_the_host_take_the_exact_path_when_they_must(emission):
+    """The second step fits only a state that cannot be reached, so every fast path fails."""
+    chain = jh.MarkovChain([1, 0, 0], [[0.5, 0, 0.5], [0.4, 0.3, 0.3], [0.4, 0.3, 0.3]])
+    model, x = jh.HMM(chain, emission), np.float32([0, emission.mean()[1, 0] - 1])
+    assert_allclose(model.pairwise(x)[0, 0, 1], 0)
+    assert_allclose(model.pairwise(x)[0, 0], jax.jit(model.posterior)(x)[1], atol=1e-5)
+    assert model.sample_posterior(jax.random.key(0), x).tolist() == model.decode(x).tolist()

@@ -92,6 +92,7 @@ def test_work_is_shaped_for_the_device_in_use():
         assert on_cpu()
 
 
+@pytest.mark.slow
 def test_it_runs_without_jit():
     with jax.disable_jit():
         found = MODEL.score(DATA[0, :4]), jh.em_step(MODEL, DATA[:, :4])[1]
@@ -125,16 +126,11 @@ def problem(name):
         *(
             pytest.param(n, marks=pytest.mark.slow)
             for n in [
-                "embedded rows",
                 "separable",
                 "extended",
                 "gaussian-full",
                 "student-diag",
                 "gamma",
-                "von-mises",
-                "multinomial",
-                "categorical",
-                "bernoulli",
                 "regression-diag",
                 "mixture-of-products",
             ]

@@ -15,9 +15,11 @@ from numpy.testing import assert_allclose
 import jaxhmm as jh
 from tests import problems
 
+pytestmark = pytest.mark.slow
+
 MODEL = problems.hmm()
 DATA = [problems.simulate(MODEL, 45 + 4 * n, n) for n in range(7)]
-SHARDED = ["long gaussian-full", "gamma", "embedded rows", "separable", "extended"]
+SHARDED = ["hmm", "long gaussian-full", "embedded rows", "separable", "extended"]
 SHARES = [slice(2), slice(2, None)]
 # JAX's collectives listen on the host's own address, so the processes get a network of their own
 # in which that is the loopback.
@@ -77,18 +79,12 @@ def test_three_devices_with_uneven_shares(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "check, name",
-    [
-        ("inside_shard_map", "hmm"),
-        *(pytest.param("inside_shard_map", name, marks=pytest.mark.slow) for name in SHARDED),
-        pytest.param("on_a_set_mesh", "hmm", marks=pytest.mark.slow),
-    ],
+    "check, name", [*(("inside_shard_map", name) for name in SHARDED), ("on_a_set_mesh", "hmm")]
 )
 def test_sharded_work_gives_the_hosts_results(check, name):
     run([sys.executable, "-m", "tests.training.sharded", check, name], devices=2)
 
 
-@pytest.mark.slow
 def test_two_processes_with_uneven_shares(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*PRIVATE_NETWORK, LOOPBACK]).returncode:
         pytest.skip("needs `unshare` and `ip`, to keep the processes' traffic on loopback")

@@ -141,3 +141,17 @@ def test_a_stream_that_forgets_nothing_pools_known_states_exactly():
     )
     pooled, _ = jh.em_step(MODEL, [x + 5 * n for n, x in enumerate(DATA)], states=states)
     assert_same(jh.fit_stream(MODEL, batches, forgetting=1).model, pooled)
+
+
+@pytest.mark.parametrize("count, steps", [(1, 4000), (30, 130)])
+def test_trajectory_matches_hmmlearn_tile_by_tile(count, steps, monkeypatch):
+    monkeypatch.setattr("jaxhmm.kernels.blocks.chunk_budget", lambda: 100)
+    monkeypatch.setattr("jaxhmm.kernels.blocks.rows_per_piece", lambda working: 500)
+    model = problems.hmm(stay=0.97, spread=0.5)
+    data = [problems.simulate(model, steps - n, n) for n in range(count)]
+    assert model.blocks((count, steps)).tiles > 2
+    twin = hmmlearn_twin(model, n_iter=3, tol=-np.inf)
+    twin.fit(np.concatenate(data, dtype=float), [len(x) for x in data])
+    result = jh.fit(model, data, max_iter=3, tol=None)
+    assert_allclose(result.history, twin.monitor_.history, rtol=1e-5)
+    assert_allclose(result.model.chain.transition, twin.transmat_, atol=1e-4)

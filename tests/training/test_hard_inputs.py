@@ -9,6 +9,8 @@ import jaxhmm as jh
 from tests import problems
 from tests.oracles import hmmlearn_twin
 
+pytestmark = pytest.mark.slow
+
 HALVES = jh.MarkovChain([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]])
 SWITCHES = np.arange(1000) // 50 % 2
 

@@ -2,7 +2,7 @@
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Real
 
 from ...kernels.special import bisect
 
@@ -27,7 +27,7 @@ class Calibration(eqx.Module):
         """Each class's probability, if the example is of one of them."""
         return _softmax(self.sharpness * margins)
 
-    def log_ratios(self, margins: Margins) -> Margins:
+    def log_ratios(self, margins: Real[np.ndarray, "*pairs"]) -> Float[np.ndarray, "*pairs"]:
         """The evidence for each class against any other."""
         return self.claim[0] * margins + self.claim[1]
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int, Real
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Detection:
 
 
 def local_maxima(
-    scores: Float[np.ndarray, "rows columns"], reach: int
+    scores: Real[np.ndarray, "rows columns"], reach: int
 ) -> Int[np.ndarray, "peaks 2"]:
     """Where a score is the best within `reach`. A plateau counts once, at its top left."""
     padded = np.pad(scores, reach, constant_values=-np.inf)
@@ -49,8 +49,8 @@ def local_maxima(
 
 
 def suppress(
-    boxes: Float[np.ndarray, "boxes 4"],
-    scores: Float[np.ndarray, " boxes"],
+    boxes: Real[np.ndarray, "boxes 4"],
+    scores: Real[np.ndarray, " boxes"],
     overlap: float,
     most: float,
 ) -> list[int]:

@@ -11,8 +11,8 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from ...chain.base import Chain
-from ...kernels.arithmetic import einsum, logsumexp
-from ...kernels.trees import replace
+from ...kernels.arithmetic import einsum
+from ...kernels.sliding import short_runs
 from ...models.embedded import EmbeddedHMM
 from .appearance import Lattice, appearance
 from .detector import Detector
@@ -71,28 +71,6 @@ def _score_patches(evidence: Evidence, patches: Array) -> tuple[Array, Array]:
     return lattices, jax.vmap(lambda lattice: _straight_scores(evidence, lattice, STRIDE))(lattices)
 
 
-def _slide_chain(
-    chain: Chain, table: Float[Array, "states length *lanes"]
-) -> Float[Array, "runs ..."]:
-    """The forward algorithm on every run of as many steps as states, by shifted slices.
-
-    Runs are short and their evidence small, so nothing needs rescaling.
-    """
-    log_initial, transitions, log_final = chain.dynamics()
-    assert log_final is not None
-    transitions = replace(transitions, log_probs=transitions.log_probs[..., None])
-    steps, length = table.shape[:2]
-
-    def evidence(step: Array | int) -> Array:
-        return lax.dynamic_slice_in_dim(table, step, length - steps + 1, 1).reshape(steps, -1)
-
-    def advance(step: Array, weights: Array) -> Array:
-        return transitions.predict(weights) + evidence(step)
-
-    weights = lax.fori_loop(1, steps, advance, log_initial[:, None] + evidence(0))
-    return logsumexp(weights + log_final[:, None], 0).reshape(-1, *table.shape[2:])
-
-
 @jax.jit
 def _elastic_scores(
     model: EmbeddedHMM, evidence: Evidence, lattices: Float[Array, "batch features rows columns"]
@@ -106,10 +84,10 @@ def _elastic_scores(
     def lines(own: tuple[Chain, Array, Array]) -> Array:
         chain, coefficients, weights = own
         log_odds = einsum("jt,txyb->jxyb", coefficients, terms)
-        return _slide_chain(chain, log_ratio(log_odds, weights[:, None]))
+        return short_runs(chain.dynamics(), log_ratio(log_odds, weights[:, None]))
 
     table = lax.map(lines, (model.inner, evidence.coefficients, evidence.weights))
-    return _slide_chain(model.outer, table.swapaxes(1, 2)).transpose(2, 0, 1)
+    return short_runs(model.outer.dynamics(), table.swapaxes(1, 2)).transpose(2, 0, 1)
 
 
 def _summit(scores: Float[np.ndarray, "5 5"]) -> tuple[np.ndarray, np.ndarray]:

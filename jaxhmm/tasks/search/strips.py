@@ -3,11 +3,9 @@
 S. Hymel, "Sub-Image Verification Using Hidden Markov Models".
 """
 
-import functools
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
@@ -20,9 +18,10 @@ from ...emissions.mixture import GaussianMixture
 from ...images.features import DCT
 from ...images.pixels import Opacity, Picture, to_colour, to_grey
 from ...images.resizing import resize
-from ...kernels.arithmetic import logaddexp, safe_log
+from ...kernels.arithmetic import safe_log
 from ...kernels.gaussians import LOG_TAU
 from ...kernels.linalg import whiten
+from ...kernels.sliding import long_runs, sum_logs
 from ...models.hmm import HMM
 from ...run.fitting import fit
 from .detector import Detector
@@ -124,47 +123,6 @@ def _label_strips(regions: int | Sequence[int], middles: np.ndarray, height: int
     return labels
 
 
-def _sum_logs(terms: Sequence[Array]) -> Array:
-    return functools.reduce(logaddexp, terms)
-
-
-def sliding_forward(
-    chain: MarkovChain, table: Float[Array, "states rows columns"], steps: int
-) -> Float[Array, "windows columns"]:
-    """The forward score of every run of `steps` rows, under a chain that stays or moves on by one.
-
-    With the rows cut into blocks of `steps`, a run is the tail of one block and the head of the
-    next. The weights between each pair of states are built up once along every tail and head, so
-    the cost of a run does not grow with its length. The last block only lends its heads.
-    """
-    states = chain.num_states
-    moves = safe_log(chain.transition)
-    blocks = table.reshape(states, -1, steps, table.shape[-1]).transpose(2, 0, 1, 3)
-    pairs = [(i, j) for i in range(states) for j in range(i, states)]
-    # Entry (i, j) is the weight of entering a stretch in state i and leaving it for state j.
-    empty = {(i, j): jnp.full_like(blocks[0, 0, 1:], 0 if i == j else -jnp.inf) for i, j in pairs}
-
-    def extend_tail(tail: dict, row: Array) -> tuple[dict, list[Array]]:
-        tail = {
-            (i, j): row[i] + _sum_logs([moves[i, k] + tail[k, j] for k in (i, i + 1) if k <= j])
-            for i, j in pairs
-        }
-        return tail, [tail[0, j] for j in range(states)]
-
-    def extend_head(head: dict, row: Array) -> tuple[dict, list[Array]]:
-        totals = [_sum_logs([head[i, j] for j in range(i, states)]) for i in range(states)]
-        head = {
-            (i, j): _sum_logs([head[i, k] + row[k] + moves[k, j] for k in (j - 1, j) if k >= i])
-            for i, j in pairs
-        }
-        return head, totals
-
-    _, tails = lax.scan(extend_tail, empty, blocks[:, :, :-1], reverse=True)
-    _, heads = lax.scan(extend_head, empty, blocks[:, :, 1:])
-    scores = _sum_logs([tail + head for tail, head in zip(tails, heads, strict=True)])
-    return scores.swapaxes(0, 1).reshape(-1, table.shape[-1])
-
-
 def _log_emissions(
     emission: GaussianMixture, planes: Float[Array, "features rows columns"]
 ) -> Float[Array, "states rows columns"]:
@@ -179,7 +137,7 @@ def _log_emissions(
 
     logs = lax.map(log_density, (gaussians.means, *whiten(gaussians.covariances)))
     logs = logs.reshape(*emission.weights.shape, *planes.shape[1:])
-    return _sum_logs(list((logs + safe_log(emission.weights)[..., None, None]).swapaxes(0, 1)))
+    return sum_logs(list((logs + safe_log(emission.weights)[..., None, None]).swapaxes(0, 1)))
 
 
 @jax.jit(static_argnums=3)
@@ -187,7 +145,7 @@ def _score_tile(model: HMM, features: DCT, planes: Array, steps: int) -> Array:
     assert isinstance(model.chain, MarkovChain) and isinstance(model.emission, GaussianMixture)
     strips = features.planes(planes).swapaxes(0, 1)
     strips = lax.optimization_barrier(strips.reshape(-1, *strips.shape[2:]))
-    return sliding_forward(model.chain, _log_emissions(model.emission, strips), steps)
+    return long_runs(model.chain.transition, _log_emissions(model.emission, strips), steps)
 
 
 class StripScan(Scan):

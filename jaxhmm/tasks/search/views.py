@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
 from ...images.pixels import Picture
 from ...images.resizing import resize
@@ -63,7 +63,7 @@ class View:
         margins = (0, 0), (y0 - top, top + size[0] - y1), (x0 - left, left + size[1] - x1)
         return np.pad(planes, margins, "edge")
 
-    def boxes(self, corners: Float[np.ndarray, "windows 2"]) -> Float[np.ndarray, "windows 4"]:
+    def boxes(self, corners: Real[np.ndarray, "windows 2"]) -> Float[np.ndarray, "windows 4"]:
         """Windows at (row, column) as `(x, y, width, height)` in the scene."""
         step = np.divide(self.scene, self.shape)
         size = np.maximum(np.round(step * self.window), 1)

@@ -5,6 +5,8 @@ from scipy import ndimage
 
 import jaxhmm as jh
 
+pytestmark = pytest.mark.slow
+
 NAMES = np.array(["Zoë", "al", "Bo", "cy d", "Di", "Ed"])
 
 

@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
 
 import jaxhmm as jh
+
+pytestmark = pytest.mark.slow
 
 
 def switching(stay, count, seed):

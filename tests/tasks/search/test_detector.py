@@ -12,6 +12,8 @@ from jaxhmm.images.pixels import to_grey
 from jaxhmm.images.resizing import resize
 from jaxhmm.tasks.search import hit_rank
 
+pytestmark = pytest.mark.slow
+
 
 def corner(found):
     return found[0].x, found[0].y

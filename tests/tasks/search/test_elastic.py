@@ -7,6 +7,8 @@ from jaxhmm.tasks.search.appearance import NUM_FEATURES, appearance
 from jaxhmm.tasks.search.evidence import _ODDS, _SPREAD, _TEMPER
 from jaxhmm.tasks.search.views import View
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def scores(detector, scene):

@@ -4,7 +4,9 @@ import pytest
 from scipy.fft import dctn
 
 import jaxhmm as jh
-from jaxhmm.tasks.search.strips import sliding_forward
+from jaxhmm.kernels.sliding import long_runs
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def test_sliding_forward_keeps_states_that_fall_far_behind():
     priors = np.log(np.asarray(chain.transition)[paths[:, :-1], paths[:, 1:]]).sum(1)
     expected = np.logaddexp.reduce(runs[..., np.arange(5), paths].sum(-1) + priors, -1)
     np.testing.assert_allclose(
-        jax.jit(sliding_forward, static_argnums=2)(chain, table, 5), expected, atol=1e-3
+        jax.jit(long_runs, static_argnums=2)(chain.transition, table, 5), expected, atol=1e-3
     )
 
 
