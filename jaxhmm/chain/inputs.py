@@ -152,7 +152,7 @@ class InputChain(Chain):
         frozen = [regulariser.is_frozen("weights")] * len(squares) + [
             regulariser.is_frozen("base.transition")
         ]
-        free = 1 - np.array([[frozen]], gradient.dtype)
+        free = 1 - jnp.array([[frozen]], gradient.dtype)
         gradient, curvature = (gradient + pseudo[0]) * free, curvature + pseudo[1]
         curvature *= outer(free, free)
         sizes = jnp.diagonal(curvature, axis1=-2, axis2=-1)

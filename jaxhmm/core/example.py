@@ -53,7 +53,9 @@ class Example(NamedTuple):
             return jnp.full(len(self.x), self.x.shape[1], jnp.int32)
         if self.complete:
             return self.mask.sum(1, dtype=jnp.int32)
-        return jax.vmap(lambda mask: Example(None, mask).extent(0))(self.mask).astype(jnp.int32)
+        return jnp.where(self.mask, jnp.arange(1, self.mask.shape[1] + 1, dtype=jnp.int32), 0).max(
+            1
+        )
 
     def folded(self, blocks: Blocks) -> Example:
         """What a batch of sequences holds at each step, folded."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +70,7 @@ def _pieces(count: int, working: int) -> tuple[int, Array]:
     return size, jnp.arange(-(-count // size), dtype=jnp.int32) * size
 
 
-def _piece(rows: PyTree, start: Array, size: int) -> PyTree:
+def _piece(rows: PyTree, start: Any, size: int) -> PyTree:
     """Arrays lie with their rows last, as products take them, and are sliced that way."""
     return jax.tree.map(lambda v: lax.dynamic_slice_in_dim(v.T, start, size, v.ndim - 1).T, rows)
 

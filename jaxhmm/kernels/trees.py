@@ -8,11 +8,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
+from jax.core import Tracer, eval_context
 from jax.extend.core import find_top_trace
 from jaxtyping import PyTree
 
-with jax.core.eval_context():
+with eval_context():
     _NO_TRACE = find_top_trace(())
 
 

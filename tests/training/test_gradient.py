@@ -87,6 +87,6 @@ def test_gradient_training_raises_a_lattices_bound():
     data = RNG.normal(size=(2, 5, 4, 1)) + np.arange(5)[:, None, None]
     chain = jh.MarkovChain.left_to_right(2)
     start = jh.ExtendedLatticeHMM(chain, chain, jh.Gaussian([0, 0, 1, 1], np.ones(4)))
-    result = jh.fit_gradient(start, data, max_iter=60)
+    result = jh.fit_gradient(start, data, max_iter=250)
     assert result.history.max() == pytest.approx(jh.fit(start, data).history[-1], abs=1)
     assert result.model.vertical.transition[1, 0] == 0

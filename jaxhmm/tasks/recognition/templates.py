@@ -13,6 +13,7 @@ from ...emissions.base import Inputs
 from ...emissions.floors import variance_floor
 from ...emissions.student import StudentT
 from ...kernels.arithmetic import NEGLIGIBLE, einsum, safe_divide
+from ...kernels.arrays import as_float
 from ...kernels.expansions import Observations, Table
 from ...kernels.trees import replace
 
@@ -35,7 +36,8 @@ class Template(StudentT):
     def broad(cls, x: np.ndarray, num_states: int, inputs: np.ndarray | None) -> Self:
         variances = np.maximum(x.var(0, dtype=np.float64), variance_floor(x)).astype(x.dtype)
         # In proportion to the number of features, as a typical squared distance is.
-        return cls(np.tile(x.mean(0), (num_states, 1)), variances, 0.4 * x.shape[1], "tied-diag")
+        means, dof = np.tile(x.mean(0), (num_states, 1)), np.full(num_states, 0.4 * x.shape[1])
+        return cls(as_float(means), as_float(variances), as_float(dof.astype(x.dtype)), "tied-diag")
 
     def statistics(
         self, x: Observations, weights: Table, inputs: Inputs = None
