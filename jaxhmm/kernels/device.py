@@ -6,7 +6,10 @@ from typing import Any
 import jax
 from jax import Array, lax
 from jax.core import Tracer
+from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import PyTree
+
+from .shortcuts import optimistic
 
 # It is part of jit's cache key, so a trace for one kind of device is never used for another.
 platform = jax.make_user_context(default_value=None)
@@ -26,6 +29,9 @@ def stored(values: Array) -> Array:
     """
     if not (on_cpu() and isinstance(values, Tracer)):
         return values
+    if optimistic.value:  # This can save a copy, but a caller's own program could not be exported.
+        in_order = Layout(tuple(range(values.ndim)))
+        return lax.optimization_barrier(with_layout_constraint(values, in_order))
     # The first barrier stops the fusion. The second, on a flat array, fixes the order.
     return lax.optimization_barrier(lax.optimization_barrier(values).ravel()).reshape(values.shape)
 
