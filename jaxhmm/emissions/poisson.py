@@ -9,20 +9,17 @@ from jaxtyping import PRNGKeyArray
 
 from ..constraints import Constraint, Positive
 from ..core.priors import Regulariser
-from ..kernels import counts
-from ..kernels.arithmetic import estimate_ratio
+from ..kernels import arithmetic, counts
 from ..kernels.expansions import Expansion, Observations, Table
-from ..kernels.features import weighted_sums
 from ..kernels.trees import replace
 from . import discrete
 from .independent import Independent, as_columns
 
 
 class Poisson(Independent):
-    """Independent counts. The prior's `counts` are that many observations of a count of 1.
+    """Independent counts with the means `rates`, `(K, D)`, or `(K,)` for one feature.
 
-    Args:
-        rates: The mean counts, `(K, D)`, or `(K,)` for one feature.
+    The prior's `counts` are that many observations of a count of 1.
     """
 
     rates: Array = eqx.field(converter=as_columns)
@@ -44,11 +41,11 @@ class Poisson(Independent):
         return counts.expand_poisson(self.rates, x)
 
     def statistics(self, x: Observations, weights: Table, inputs: Any = None) -> list[Array]:
-        return weighted_sums(weights, *counts.read_counts(x)[:2])
+        return counts.count_events(x, weights)
 
     def update(self, statistics: list[Array], regulariser: Regulariser) -> Self:
         events, size = (v + discrete.pseudo_counts(self.rates, regulariser) for v in statistics)
-        return replace(self, rates=estimate_ratio(events, size, self.rates))
+        return replace(self, rates=arithmetic.estimate_ratio(events, size, self.rates))
 
     def log_prior(self, regulariser: Regulariser) -> Array:
         exposure = (discrete.pseudo_counts(self.rates, regulariser) * self.rates).sum()

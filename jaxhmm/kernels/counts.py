@@ -83,6 +83,11 @@ def expand_poisson(rates: ByFeature, x: Observations) -> Expansion:
     )
 
 
+def count_events(x: Observations, weights: Table) -> list[ByFeature]:
+    """Each state's weighted sums of the counts, and of the observations that have one."""
+    return weighted_sums(weights, *read_counts(x)[:2])
+
+
 def log_poisson(x: Array, rate: Array) -> Array:
     """The log-probability of each count, however large."""
     counts = jnp.where(is_count(x), x, 0)
