@@ -71,7 +71,19 @@ class Subject(NamedTuple):
         return start
 
 
-@pytest.fixture(scope="module", params=CASES)
+# Each of these has a near relative in the quick suite.
+SLOW = (
+    "gaussian-spherical",
+    "gaussian-tied-diag",
+    "student-full",
+    "student-tied-diag",
+    "regression-tied",
+)
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in CASES]
+)
 def subject(request):
     case = CASES[request.param]()
     draw = compiled(

@@ -116,6 +116,7 @@ def test_a_state_lost_in_both_directions_is_found():
     assert_allclose(found.marginals[:, 1], 1, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_three_million_steps_match_hmmlearn():
     model = problems.hmm(states=2, features=1)
     x, twin = problems.simulate(model, 3_000_000), hmmlearn_twin(model, n_iter=1)

@@ -35,13 +35,14 @@ MODELS = {
 }
 
 
+SLOW = "embedded columns", "extended"
+
+
 def is_exact(model):
     return isinstance(model, jh.HMM | jh.EmbeddedHMM)
 
 
-@pytest.fixture(
-    params=[pytest.param(n, marks=[pytest.mark.slow] * ("columns" in n)) for n in MODELS]
-)
+@pytest.fixture(params=[pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in MODELS])
 def case(request):
     """A model and five examples, one with a missing site and one with a missing feature."""
     rng = np.random.default_rng(1)
