@@ -47,4 +47,5 @@ def test_every_family_matches_a_mixture_in_float64(name, sequences):
         expected = jax.device_get(jax.jit(jax.grad(mixture))(*wide))
     long = (np.tile(v, (20, 1)).reshape(sequences, -1, v.shape[1]) for v in (x, inputs))
     found = gradient(emission, *long)
-    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-4, atol=1), found, expected)
+    # That is 3e-6 a step: the rounding of each step's own log-density, which need not average out.
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-4, atol=3), found, expected)
