@@ -239,7 +239,11 @@ class FullGaussians(NamedTuple):
 
     def table(self, x: Observations) -> Table:
         """The log-densities."""
-        return _by_product(self, x) if self._expansion_pays() else self.exact_table(x)
+        if not self._expansion_pays():
+            return self.exact_table(x)
+        # The rounding of the product's coefficients is the same at every step, and would add up
+        # in a long gradient.
+        return differentiated_as(FullGaussians.exact_table, _by_product)(self, x)
 
     def moments(self, x: Observations, weights: Table) -> Moments:
         """The statistics."""
